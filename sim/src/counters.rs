@@ -137,6 +137,16 @@ impl Counters {
         Self { values: self.values.map(|value| (value as f64 * factor).round() as u64), timed: self.timed }
     }
 
+    pub(crate) fn add_times(&mut self, times: u64, other: &Self) {
+        self.values.iter_mut().zip(&other.values).for_each(|(sum, value)| *sum += times * value);
+    }
+
+    /// Each counter moved by `factor` times the way from `from` to `to`, but not below zero.
+    pub(crate) fn shifted(&self, from: &Self, to: &Self, factor: f64) -> Self {
+        let shift = |index: usize| ((to.values[index] as f64 - from.values[index] as f64) * factor).round() as i64;
+        Self { values: std::array::from_fn(|index| self.values[index].saturating_add_signed(shift(index))), ..*self }
+    }
+
     /// What was counted after `earlier`, a copy of these counters from before.
     pub fn since(&self, earlier: &Self) -> Self {
         Self { values: std::array::from_fn(|index| self.values[index] - earlier.values[index]), timed: self.timed }

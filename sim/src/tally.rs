@@ -73,26 +73,22 @@ impl Tally {
     }
 }
 
-/// Multiplies incidents by a factor. What rounding leaves of one goes to the next of the same counter.
-#[derive(Clone)]
+/// Multiplies incidents. What rounding leaves of one goes to the next of the same counter.
+#[derive(Clone, Default)]
 pub(crate) struct Magnifier {
-    factor: f64,
-    /// The sums so far, as they were reported.
-    reported: Counters,
+    /// In `PARTS` of one.
+    left_over: Counters,
 }
 
 impl Magnifier {
-    pub fn new(factor: f64) -> Self {
-        Self { factor, reported: Counters::default() }
-    }
+    const PARTS: u64 = 1 << 16;
 
-    pub fn apply(&mut self, tally: &mut Tally) {
-        let magnified = |sum: u64| (sum as f64 * self.factor) as u64;
+    pub fn apply(&mut self, factor: f64, tally: &mut Tally) {
         for incident in tally.log.iter_mut().flatten() {
-            let sum = &mut self.reported[incident.counter];
-            let before = magnified(*sum);
-            *sum += incident.amount;
-            incident.amount = magnified(*sum) - before;
+            let left_over = &mut self.left_over[incident.counter];
+            let parts = *left_over + (incident.amount as f64 * factor * Self::PARTS as f64) as u64;
+            incident.amount = parts / Self::PARTS;
+            *left_over = parts % Self::PARTS;
         }
     }
 }

@@ -62,7 +62,7 @@ pub(super) struct History {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Window {
     steps: usize,
-    /// What the hash is multiplied by in that many steps.
+    /// What the hash is multiplied by in that many steps, times what scatters it.
     power: u64,
 }
 
@@ -84,7 +84,7 @@ impl History {
     /// The window of a model's `history` length: bits of Intel's register, at least 14, and otherwise taken branches.
     pub fn window(&self, length: u32) -> Window {
         let steps = if self.open_bits == 0 { length } else { length.saturating_sub(OPEN_BITS).div_ceil(2) };
-        Window { steps: steps as usize, power: GOLDEN.wrapping_pow(steps) }
+        Window { steps: steps as usize, power: GOLDEN.wrapping_pow(steps).wrapping_mul(self.scatter) }
     }
 
     /// The window over the latest `count` taken branches.
@@ -106,7 +106,7 @@ impl History {
     pub fn hash(&self, window: Window, address: u64) -> u64 {
         let before = self.earlier[self.taken.wrapping_sub(window.steps) % KEPT].wrapping_mul(window.power);
         let recent = (address << OPEN_BITS | u64::from(self.open)).wrapping_mul(OTHER_ODD);
-        self.hash.wrapping_sub(before).wrapping_add(recent).wrapping_mul(self.scatter)
+        self.hash.wrapping_add(recent).wrapping_mul(self.scatter).wrapping_sub(before)
     }
 }
 

@@ -85,8 +85,17 @@ struct Targets {
     biases: Option<Biases>,
     quick_targets: Option<QuickTargets>,
     unknown_branch: UnknownBranch,
-    /// Whether anything needs the history or the BTB. If not, the loop never asks whether a branch was taken.
-    follows_taken: bool,
+    parts: Parts,
+}
+
+/// How much a model has to follow. The loop over branches is compiled for each.
+#[derive(Clone, Copy, Debug)]
+enum Parts {
+    /// Nothing needs the history or a BTB, so the loop never asks whether a branch was taken.
+    Directions,
+    TakenBranches,
+    /// Those, and the guesses that the predictors may overrule.
+    QuickGuesses,
 }
 
 impl BranchUnit {
@@ -105,7 +114,11 @@ impl BranchUnit {
         let biases = (spec.overrule_bubbles > 0).then(Biases::new);
         let quick_targets = (additions.branch.target_overrule_bubbles > 0).then(QuickTargets::default);
         let uses_path = direction.uses_path() || spec.indirect == IndirectKind::Path;
-        let follows_taken = uses_path || spec.btb().next().is_some() || biases.is_some() || quick_targets.is_some();
+        let parts = match () {
+            () if biases.is_some() || quick_targets.is_some() => Parts::QuickGuesses,
+            () if uses_path || spec.btb().next().is_some() => Parts::TakenBranches,
+            () => Parts::Directions,
+        };
         let unknown_branch = spec.unknown_branch;
         let targets = Targets {
             history,
@@ -115,7 +128,7 @@ impl BranchUnit {
             biases,
             quick_targets,
             unknown_branch,
-            follows_taken,
+            parts,
         };
         Self { direction, targets }
     }
@@ -128,14 +141,25 @@ impl BranchUnit {
         &mut self,
         path: impl Fn(usize) -> &'a BranchSite,
         outcomes: &mut [BranchOutcome],
-        on_fault: impl FnMut(usize, BranchKind, BranchOutcome),
+        mut on_fault: impl FnMut(usize, BranchKind, BranchOutcome),
     ) {
+        /// So many outcomes are searched for a fault at once.
+        const GROUP: usize = 32;
+
         let targets = &mut self.targets;
-        direction::with_predictor!(&mut self.direction, predictor => if targets.follows_taken {
-            targets.follow::<true>(predictor, path, outcomes, on_fault);
-        } else {
-            targets.follow::<false>(predictor, path, outcomes, on_fault);
+        direction::with_predictor!(&mut self.direction, predictor => match targets.parts {
+            Parts::Directions => targets.follow::<false, false>(predictor, &path, outcomes),
+            Parts::TakenBranches => targets.follow::<true, false>(predictor, &path, outcomes),
+            Parts::QuickGuesses => targets.follow::<true, true>(predictor, &path, outcomes),
         });
+        let is_fault =
+            |outcome: &BranchOutcome| matches!(outcome, BranchOutcome::BtbMiss | BranchOutcome::Mispredicted);
+        for (start, group) in (0..).step_by(GROUP).zip(outcomes.chunks(GROUP)) {
+            if group.iter().fold(false, |has_fault, outcome| has_fault | is_fault(outcome)) {
+                let faults = (start..).zip(group).filter(|(_, outcome)| is_fault(outcome));
+                faults.for_each(|(position, &outcome)| on_fault(position, path(position).kind, outcome));
+            }
+        }
     }
 
     /// Predicts the direction of a conditional branch that needs no target, and says whether that was right.
@@ -147,36 +171,33 @@ impl BranchUnit {
 
 impl Targets {
     #[inline(never)]
-    fn follow<'a, const FOLLOWS_TAKEN: bool>(
+    fn follow<'a, const FOLLOWS_TAKEN: bool, const GUESSES: bool>(
         &mut self,
         predictor: &mut impl Predictor,
-        path: impl Fn(usize) -> &'a BranchSite,
+        path: &impl Fn(usize) -> &'a BranchSite,
         outcomes: &mut [BranchOutcome],
-        mut on_fault: impl FnMut(usize, BranchKind, BranchOutcome),
     ) {
         let mut site = path(0);
         for (position, outcome) in outcomes.iter_mut().enumerate() {
             let next = path(position + 1);
-            *outcome = self.resolve::<FOLLOWS_TAKEN>(predictor, site, next);
-            if matches!(outcome, BranchOutcome::BtbMiss | BranchOutcome::Mispredicted) {
-                on_fault(position, site.kind, *outcome);
-            }
+            *outcome = self.resolve::<FOLLOWS_TAKEN, GUESSES>(predictor, site, next);
             site = next;
         }
     }
 
     #[inline(always)]
-    fn resolve<const FOLLOWS_TAKEN: bool>(
+    fn resolve<const FOLLOWS_TAKEN: bool, const GUESSES: bool>(
         &mut self,
         predictor: &mut impl Predictor,
         site: &BranchSite,
         next: &BranchSite,
     ) -> BranchOutcome {
-        let (mut needs_btb, mut is_overruled) = (false, false);
+        let mut needs_btb = false;
+        let mut is_overruled = false;
         let is_right = if site.kind == BranchKind::Conditional {
             let taken = next.start != site.end;
             let is_right = predictor.resolve(site, &self.history, taken) == taken;
-            if let (true, Some(biases)) = (FOLLOWS_TAKEN, &mut self.biases) {
+            if GUESSES && let Some(biases) = &mut self.biases {
                 biases.observe(site.last_byte(), taken, is_right);
             }
             if !FOLLOWS_TAKEN || !taken {
@@ -194,8 +215,11 @@ impl Targets {
                 BranchKind::Return => self.returns.as_mut().is_none_or(|returns| returns.pop() == next.start),
                 BranchKind::IndirectJump | BranchKind::IndirectCall => {
                     needs_btb = true;
-                    is_overruled =
-                        self.quick_targets.as_mut().is_some_and(|quick| !quick.resolve(site.last_byte(), next.start));
+                    is_overruled = GUESSES
+                        && self
+                            .quick_targets
+                            .as_mut()
+                            .is_some_and(|quick| !quick.resolve(site.last_byte(), next.start));
                     self.indirect.resolve(site, &self.history, next.start)
                 }
                 BranchKind::Conditional | BranchKind::Jump | BranchKind::Call => true,
@@ -205,6 +229,8 @@ impl Targets {
         if FOLLOWS_TAKEN {
             self.history.push(site.as_branch ^ next.as_target);
             found = self.btb.access(site.last_byte());
+        }
+        if GUESSES {
             if let Some(quick) = &mut self.quick_targets {
                 quick.follow(site.last_byte(), next.start);
             }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::CacheId;
 use super::level::CacheLevel;
 use super::tlb::Tlb;
+use super::{CacheId, Side};
 use crate::cache::Flags;
 use crate::parking::{Shelf, Shelve};
 use crate::plugins::Plugins;
@@ -14,7 +14,7 @@ use crate::{Inclusion, Model};
 pub(super) struct Core {
     /// By [`CacheId`].
     pub caches: [Option<CacheLevel>; 4],
-    /// By [`Side`](super::Side).
+    /// By [`Side`].
     pub first_tlbs: [Option<Tlb>; 2],
     pub stlb: Option<Tlb>,
     pub code_stlb: Option<Tlb>,
@@ -62,14 +62,18 @@ impl Core {
         }
     }
 
+    #[inline]
+    pub fn second_tlb(&mut self, side: Side) -> Option<&mut Tlb> {
+        self.code_stlb.as_mut().filter(|_| side == Side::Code).or(self.stlb.as_mut())
+    }
+
     /// Takes a line out of one of its caches, packed or not, and gives its flags if it was there.
     pub fn remove(&mut self, id: CacheId, line: u64) -> Option<Flags> {
         if let Some(Inventory { held, lost }) = &mut self.inventory {
             return held.remove(&(id, line)).inspect(|_| lost.push((id, line)));
         }
         let cache = self.caches[id as usize].as_mut()?;
-        let place = cache.place(line << cache.rules.line_bits);
-        cache.find(place).and_then(|slot| cache.tags.remove(place.set, slot)).map(|line| line.flags)
+        cache.drop_line(line << cache.rules.line_bits)
     }
 
     fn take_inventory(&self) -> Inventory {

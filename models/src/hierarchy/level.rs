@@ -90,6 +90,12 @@ impl CacheLevel {
         true
     }
 
+    /// Takes out the line at `address`, and gives its flags if it was there.
+    pub fn drop_line(&mut self, address: u64) -> Option<Flags> {
+        let place = self.place(address);
+        self.find(place).and_then(|slot| self.tags.remove(place.set, slot)).map(|line| line.flags)
+    }
+
     /// Tells a plug-in policy of a hit.
     #[inline(always)]
     pub fn report_hit(&mut self, place: Place, slot: Slot, instruction: u64, kind: Kind) {

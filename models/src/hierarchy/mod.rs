@@ -11,6 +11,7 @@ mod request;
 mod tier;
 mod tlb;
 mod traffic;
+mod warming;
 mod way_predictor;
 
 use std::sync::Arc;
@@ -91,19 +92,6 @@ impl Hierarchy {
         self.active = None;
     }
 
-    /// Notes a use of the line at `address` in the TLBs and in the caches past the first level, and nothing else. That
-    /// keeps them warm through code that is not replayed.
-    pub fn keep_warm(&mut self, side: Side, address: u64) {
-        self.translate(side, address);
-        let now = self.tick();
-        let address = address ^ self.core.space;
-        for cache in self.core.caches[CacheId::L2 as usize..].iter_mut().flatten() {
-            if cache.keep_warm(address, now) {
-                return;
-            }
-        }
-    }
-
     /// Looks up the page of `address`, and fills the TLBs that missed.
     #[inline(always)]
     pub fn translate(&mut self, side: Side, address: u64) -> Translation {
@@ -117,8 +105,7 @@ impl Hierarchy {
         if self.core.first_tlbs[side as usize].as_mut().is_none_or(|first| first.access(page, now)) {
             return Translation::First;
         }
-        let own = self.core.code_stlb.as_mut().filter(|_| side == Side::Code);
-        let is_known = own.or(self.core.stlb.as_mut()).is_some_and(|second| second.access(page, now));
+        let is_known = self.core.second_tlb(side).is_some_and(|second| second.access(page, now));
         if is_known { Translation::Second } else { Translation::Walk }
     }
 

@@ -19,6 +19,13 @@ impl Tlb {
         Self { tags: Tags::new(spec.geometry(), Policy::Lru) }
     }
 
+    pub fn drop_page(&mut self, page: u64) {
+        let set = self.tags.geometry().set_of_line(page);
+        if let Some(slot) = self.tags.find(set, page) {
+            self.tags.remove(set, slot);
+        }
+    }
+
     /// Whether it had the page, which it has afterwards.
     #[inline]
     pub fn access(&mut self, page: u64, now: u64) -> bool {

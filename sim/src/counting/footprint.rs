@@ -76,9 +76,4 @@ impl Footprints {
         };
         Self { program: program.clone(), shape, blocks: program.blocks.iter().map(of_block).collect(), accesses }
     }
-
-    pub fn without_code(mut self) -> Self {
-        self.blocks.iter_mut().for_each(|block| block.lines = 0);
-        self
-    }
 }

@@ -5,7 +5,7 @@ use alignsim_models::hierarchy::{Observer, Occurrence};
 use super::Metric::{self, *};
 use super::Traffic::{self, *};
 use super::{CacheId, Eviction};
-use crate::{Site, Tally};
+use crate::{Counter, Incident, Site, Tally};
 
 /// Each of these is indexed by [`CacheId`], and the third then by the demand.
 const ACCESSES: [Metric; 4] = [L1iAccesses, L1dAccesses, L2Accesses, L3Accesses];
@@ -26,15 +26,32 @@ const DEMANDED: [Traffic; 4] =
     [L1iDemandedPrefetches, L1dDemandedPrefetches, L2DemandedPrefetches, L3DemandedPrefetches];
 
 pub(super) struct Ledger<'a> {
-    pub tally: &'a mut Tally,
-    pub evictions: Option<&'a mut Vec<Eviction>>,
+    tally: &'a mut Tally,
+    is_logging: bool,
+    evictions: Option<&'a mut Vec<Eviction>>,
     pub site: Site,
 }
 
-impl Ledger<'_> {
-    #[inline]
-    pub fn add(&mut self, metric: Metric, amount: u64) {
-        self.tally.add(self.site, metric, amount);
+impl<'a> Ledger<'a> {
+    pub fn new(tally: &'a mut Tally, evictions: Option<&'a mut Vec<Eviction>>) -> Self {
+        let site = Site { position: 0, instruction: 0, access: None };
+        Self { is_logging: tally.is_logging(), tally, evictions, site }
+    }
+
+    /// A miss counts a dozen things, so the logging stays out of line.
+    #[inline(always)]
+    pub fn add(&mut self, counter: impl Into<Counter>, amount: u64) {
+        let counter = counter.into();
+        self.tally.totals[counter] += amount;
+        if self.is_logging {
+            self.log(counter, amount);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn log(&mut self, counter: Counter, amount: u64) {
+        self.tally.log.iter_mut().for_each(|log| log.push(Incident { site: self.site, counter, amount }));
     }
 }
 
@@ -59,25 +76,25 @@ impl Observer for Ledger<'_> {
 
     #[inline(always)]
     fn read(&mut self, cache: CacheId, bytes: u64, is_last: bool) {
-        self.tally.add(self.site, BYTES_READ[cache as usize], bytes);
+        self.add(BYTES_READ[cache as usize], bytes);
         if is_last {
-            self.tally.add(self.site, MemoryReads, 1);
+            self.add(MemoryReads, 1);
         }
     }
 
     #[inline(always)]
     fn wrote(&mut self, cache: CacheId, bytes: u64, is_last: bool) {
         if let Some(counter) = BYTES_WRITTEN[cache as usize] {
-            self.tally.add(self.site, counter, bytes);
+            self.add(counter, bytes);
         }
         if is_last {
-            self.tally.add(self.site, MemoryWrites, 1);
+            self.add(MemoryWrites, 1);
         }
     }
 
     #[inline(always)]
     fn demanded_prefetch(&mut self, cache: CacheId) {
-        self.tally.add(self.site, DEMANDED[cache as usize], 1);
+        self.add(DEMANDED[cache as usize], 1);
     }
 
     #[inline]

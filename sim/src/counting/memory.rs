@@ -9,8 +9,8 @@ use alignsim_models::plugins::Plugins;
 use super::footprint::Footprints;
 use super::ledger::Ledger;
 use super::walk::Walk;
-use super::{CoreOccupancy, Eviction, Misses, Transfer, core_of, transfers};
-use crate::{Program, Run, Site, Tally};
+use super::{CoreOccupancy, Eviction, Misses, Transfer, Whereabouts, core_of, transfers};
+use crate::{Program, Run, Tally};
 
 /// The memory system of a model, with a core for each thread.
 #[derive(Clone, Debug)]
@@ -39,12 +39,6 @@ impl Memory {
             serial: 0,
             evictions: None,
         }
-    }
-
-    /// The same caches, which see the data accesses alone.
-    pub(crate) fn without_code(self) -> Self {
-        let footprints = Footprints::new(&self.footprints.program, &self.model).without_code();
-        Self { footprints: Arc::new(footprints), ..self }
     }
 
     /// Keeps the contents of the caches, and goes on with the same blocks under another layout.
@@ -92,6 +86,15 @@ impl Memory {
         }
     }
 
+    /// Puts lines where they are to be found by the core of a run.
+    pub(crate) fn restore(&mut self, run: &Run, lines: &[(Side, u64, Whereabouts)]) {
+        self.hierarchy.switch_to(core_of(run, &self.model.counting), run.process.0);
+        for &(side, address, found) in lines {
+            self.hierarchy.put_page(side, address, found.translation);
+            self.hierarchy.put_line(side, address, found.level);
+        }
+    }
+
     /// Serves a run. If `misses` is given, its contents are replaced with all that was not a plain hit.
     pub fn run(&mut self, run: &Run, mut misses: Option<&mut Misses>, tally: &mut Tally) {
         if let Some(misses) = &mut misses {
@@ -101,13 +104,12 @@ impl Memory {
         self.evictions.iter_mut().for_each(Vec::clear);
         let core = core_of(run, &self.model.counting);
         self.hierarchy.switch_to(core, run.process.0);
-        let site = Site { position: 0, instruction: 0, access: None };
         Walk {
             model: &self.model,
             footprints: &self.footprints,
             run,
             hierarchy: &mut self.hierarchy,
-            ledger: Ledger { tally, evictions: self.evictions.as_mut(), site },
+            ledger: Ledger::new(tally, self.evictions.as_mut()),
             misses,
             serial: self.serial,
             amounts: &run.amounts,

@@ -19,6 +19,7 @@ pub use self::branches::Branches;
 pub use self::fixed::fixed_counts;
 pub use self::memory::Memory;
 pub use self::metric::Metric;
+pub(crate) use self::outcome::Whereabouts;
 pub use self::outcome::{BranchOutcome, CacheId, DataMiss, Eviction, FetchMiss, Level, Misses, Prefetch, Translation};
 pub use self::traffic::Traffic;
 pub(crate) use self::transfers::Transfer;

@@ -33,6 +33,19 @@ pub struct DataMiss {
     pub prefetch: Option<Prefetch>,
 }
 
+/// Where a line was found, and its page.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Whereabouts {
+    pub level: Level,
+    pub translation: Translation,
+}
+
+impl Whereabouts {
+    pub fn new(level: Level, translation: Translation) -> Self {
+        Self { level, translation }
+    }
+}
+
 /// The exceptions among a run's fetches and data accesses, each in order. Everything else hit.
 #[derive(Clone, Debug, Default)]
 pub struct Misses {

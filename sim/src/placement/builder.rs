@@ -8,6 +8,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::heap::MovedHeap;
+use super::paths::Paths;
 use super::rewrite::Routes;
 use super::stack::{self, Realignment};
 use super::{DataMap, Placement, Relocation};
@@ -20,7 +21,6 @@ const REMEMBERED: usize = 16;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Recorded {
     pub chunk: usize,
-
     pub batch: Batch,
     /// The block that the thread ran before it.
     previous: Option<BlockId>,
@@ -121,13 +121,14 @@ impl<'a> Feed<'a> {
 pub(crate) struct RunBuilder<'a> {
     trace: &'a Trace,
     placement: &'a Placement,
+    paths: Paths,
     /// A forked process shares its parent's until one of them changes it.
     heaps: FxHashMap<ProcessId, Arc<MovedHeap>>,
 }
 
 impl<'a> RunBuilder<'a> {
     pub fn new(trace: &'a Trace, placement: &'a Placement) -> Self {
-        Self { trace, placement, heaps: FxHashMap::default() }
+        Self { trace, placement, paths: Paths::new(trace.blocks().len()), heaps: FxHashMap::default() }
     }
 
     pub fn build(&mut self, recorded: &Recorded, run: &mut Run) -> Result<(), TraceError> {
@@ -137,13 +138,17 @@ impl<'a> RunBuilder<'a> {
     }
 
     /// The run with its code placed and its data still where it was recorded.
-    pub fn build_unmoved(&self, recorded: &Recorded, run: &mut Run) -> Result<(), TraceError> {
+    pub fn build_unmoved(&mut self, recorded: &Recorded, run: &mut Run) -> Result<(), TraceError> {
         let batch = &recorded.batch;
         self.build_code(recorded, run);
-        self.placement.recipes.expand(&batch.blocks, &batch.values, Batch::MAX_VALUES, run).ok_or_else(|| {
-            self.trace
-                .corrupt(recorded.chunk, "it is over the limit of 4 Mi accesses in a chunk or 16 Gi passes of a `rep`")
-        })
+        self.placement.recipes.expand(&mut self.paths, &batch.blocks, &batch.values, Batch::MAX_VALUES, run).ok_or_else(
+            || {
+                self.trace.corrupt(
+                    recorded.chunk,
+                    "it is over the limit of 4 Mi accesses in a chunk or 16 Gi passes of a `rep`",
+                )
+            },
+        )
     }
 
     /// The run's blocks and events alone, which is all that predictors need.

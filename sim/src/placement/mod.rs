@@ -3,6 +3,7 @@
 mod builder;
 mod data_map;
 mod heap;
+mod paths;
 mod recipes;
 mod relocation;
 mod rewrite;

@@ -2,53 +2,25 @@
 
 use alignsim_traces::{Access, Block, BlockId, Extent, ModuleId};
 
+use super::paths::{MOST_ACCESSES, Paths};
 use crate::Run;
 
-/// Accesses worked out together whether the block has them or not. Nine blocks in ten have no more, so the loop over
-/// blocks has no branch for the host to mispredict.
-const GROUP: usize = 4;
-/// How many values that loop looks at, from a block's first on: all that a byte can index, so it needs no bounds checks.
-const WINDOW: usize = 256;
+/// A run's addresses grow by this many at a time.
+const GROWTH: usize = 1 << 14;
 
-/// A block's first accesses, in the form that is quickest to work out.
-#[derive(Clone, Copy, Debug, Default)]
-#[repr(align(64))]
+#[derive(Clone, Copy, Debug)]
 struct Recipe {
-    offsets: [i64; GROUP],
-    /// All ones, or zero for a constant address.
-    masks: [i8; GROUP],
-    bases: [u8; GROUP],
-    /// Whether those are all, and all whole and within the window.
-    is_plain: bool,
+    /// Where the block's accesses start in the full list.
+    first_access: u32,
     accesses: u16,
     values: u16,
-    /// Where its accesses start in the full list.
-    first_access: u32,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Recipes {
+    /// By block.
     recipes: Vec<Recipe>,
     accesses: Vec<Access>,
-}
-
-impl Recipe {
-    fn new(accesses: &[Access], values: usize, first_access: usize) -> Self {
-        let fits = |access: &Access| access.extent == Extent::Whole && usize::from(access.base.unwrap_or(0)) < WINDOW;
-        let mut recipe = Self {
-            is_plain: accesses.len() <= GROUP && accesses.iter().all(fits),
-            accesses: accesses.len() as u16,
-            values: values as u16,
-            first_access: first_access as u32,
-            ..Self::default()
-        };
-        for (index, access) in accesses.iter().take(GROUP).enumerate() {
-            recipe.offsets[index] = access.offset;
-            recipe.masks[index] = -i8::from(access.base.is_some());
-            recipe.bases[index] = access.base.unwrap_or(0) as u8;
-        }
-        recipe
-    }
 }
 
 impl Recipes {
@@ -62,7 +34,11 @@ impl Recipes {
             let first = table.accesses.len();
             let is_kept = |access: &&Access| kept.get(usize::from(access.instruction)) != Some(&false);
             table.accesses.extend(block.accesses.iter().filter(is_kept));
-            table.recipes.push(Recipe::new(&table.accesses[first..], block.values.len(), first));
+            table.recipes.push(Recipe {
+                first_access: first as u32,
+                accesses: (table.accesses.len() - first) as u16,
+                values: block.values.len() as u16,
+            });
         }
         table
     }
@@ -72,41 +48,48 @@ impl Recipes {
         usize::from(self.recipes[block.index()].accesses)
     }
 
+    /// A block's accesses, and how many values it logs.
+    #[inline]
+    pub fn of(&self, block: BlockId) -> (&[Access], usize) {
+        let recipe = &self.recipes[block.index()];
+        (&self.accesses[recipe.first_access as usize..][..recipe.accesses.into()], recipe.values.into())
+    }
+
     /// Fills the run's addresses and amounts from the blocks' values. Gives up beyond `limit` accesses.
-    pub fn expand(&self, blocks: &[BlockId], mut values: &[u64], limit: usize, run: &mut Run) -> Option<()> {
+    pub fn expand(
+        &self,
+        paths: &mut Paths,
+        mut blocks: &[BlockId],
+        mut values: &[u64],
+        limit: usize,
+        run: &mut Run,
+    ) -> Option<()> {
         run.amounts.clear();
-        let (mut blocks, mut filled) = (blocks.iter(), 0);
-        loop {
-            let mut free = &mut run.addresses[filled..];
-            let (room, mut irregular) = (free.len(), None);
-            for block in &mut blocks {
-                let recipe = &self.recipes[block.index()];
-                let (true, Some(window), Some(slots)) =
-                    (recipe.is_plain, values.first_chunk::<WINDOW>(), free.first_chunk_mut::<GROUP>())
-                else {
-                    irregular = Some(recipe);
-                    break;
-                };
-                for (index, slot) in slots.iter_mut().enumerate() {
-                    let base = window[usize::from(recipe.bases[index])] & recipe.masks[index] as u64;
-                    *slot = base.wrapping_add_signed(recipe.offsets[index]);
-                }
-                (values, free) = (&values[recipe.values.into()..], &mut free[recipe.accesses.into()..]);
+        let mut filled = 0;
+        while let [block, later @ ..] = blocks {
+            if let Some(window) = values.first_chunk()
+                && let Some(free) = run.addresses[filled..].first_chunk_mut()
+                && let Some((path, length)) = paths.find(self, blocks)
+            {
+                filled += path.expand(length, window, free);
+                values = &values[path.values_in(length)..];
+                blocks = &blocks[length..];
+                continue;
             }
-            filled += room - free.len();
-            let Some(recipe) = irregular else { break };
-            let end = filled + usize::from(recipe.accesses);
-            if end + GROUP > run.addresses.len() {
-                (filled <= limit).then(|| run.addresses.resize(end + (1 << 14), 0))?;
+            let (accesses, value_count) = self.of(*block);
+            let end = filled + accesses.len();
+            if end + MOST_ACCESSES > run.addresses.len() {
+                (filled <= limit).then(|| run.addresses.resize(end + GROWTH, 0))?;
             }
-            let accesses = &self.accesses[recipe.first_access as usize..][..end - filled];
-            for (slot, access) in run.addresses[filled..end].iter_mut().zip(accesses) {
-                *slot = access.address(values);
+            for (address, access) in run.addresses[filled..end].iter_mut().zip(accesses) {
+                *address = access.address(values);
                 if access.extent != Extent::Whole {
                     run.amounts.push(checked_amount(access.extent, values)?);
                 }
             }
-            (values, filled) = (&values[recipe.values.into()..], end);
+            filled = end;
+            values = &values[value_count..];
+            blocks = later;
         }
         run.addresses.truncate(filled);
         Some(())
@@ -117,4 +100,50 @@ fn checked_amount(extent: Extent, values: &[u64]) -> Option<u64> {
     let amount = extent.amount(values);
     let is_too_long = matches!(extent, Extent::Repeated { .. }) && (amount as i64).unsigned_abs() > Run::MAX_PASSES;
     (!is_too_long).then_some(amount)
+}
+
+#[cfg(test)]
+mod tests {
+    use alignsim_traces::{AccessKind, Value};
+    use rand::{Rng, SeedableRng};
+    use rand_pcg::Pcg64;
+
+    use super::*;
+
+    fn random_block(dice: &mut Pcg64) -> Block {
+        let most = if dice.random_bool(0.2) { 90 } else { 5 };
+        let values = dice.random_range(1..most);
+        let access = |dice: &mut Pcg64| Access {
+            instruction: 0,
+            kind: AccessKind::Read,
+            size: 8,
+            base: dice.random_bool(0.8).then(|| dice.random_range(0..values)),
+            offset: dice.random(),
+            extent: if dice.random_bool(0.02) { Extent::Repeated { count: 0 } } else { Extent::Whole },
+        };
+        let accesses = (0..dice.random_range(0..most)).map(|_| access(dice)).collect();
+        Block { accesses, values: vec![Value::Strided; values.into()], ..Block::default() }
+    }
+
+    #[test]
+    fn paths_give_the_addresses_that_blocks_do() {
+        for mut dice in (0..40).map(Pcg64::seed_from_u64) {
+            let blocks: Vec<Block> = (0..12).map(|_| random_block(&mut dice)).collect();
+            let mut ids = Vec::new();
+            let mut values = Vec::new();
+            let mut expected = Vec::new();
+            let mut at = 0;
+            for _ in 0..1500 {
+                at = (at + 1 + usize::from(dice.random_bool(0.1))) % blocks.len();
+                let own: Vec<u64> = blocks[at].values.iter().map(|_| dice.random_range(0..1 << 30)).collect();
+                expected.extend(blocks[at].accesses.iter().map(|access| access.address(&own)));
+                values.extend(own);
+                ids.push(BlockId(at as u32));
+            }
+            let mut run = Run::default();
+            let paths = &mut Paths::new(blocks.len());
+            Recipes::new(&blocks, |_, _| true).expand(paths, &ids, &values, usize::MAX, &mut run).unwrap();
+            assert_eq!(run.addresses, expected);
+        }
+    }
 }

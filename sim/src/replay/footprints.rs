@@ -17,8 +17,9 @@ use crate::{Cpu, Placement, Program, Run};
 /// Lines that a chunk touched lately are not listed again. This many fit the host's first-level cache.
 const FILTER_LINES: usize = 2048;
 const LINE_BITS: u32 = 6;
-/// So many chunks are read side by side.
+/// So many chunks are read at once, by at most so many threads.
 const CHUNKS_AT_ONCE: usize = 16;
+const MOST_READERS: usize = 8;
 /// With one new line in more instructions than this, leaving chunks out costs the caches next to nothing.
 const SETTLED_INSTRUCTIONS: u64 = 25_000;
 
@@ -35,6 +36,29 @@ pub(super) struct Footprints<'a> {
     ready: Vec<(usize, Footprint)>,
     /// The chunks that come just before a window, by rising index.
     leading: Vec<usize>,
+    /// One for each thread that reads.
+    readers: Vec<Reader<'a>>,
+}
+
+struct Reader<'a> {
+    feed: Feed<'a>,
+    builder: RunBuilder<'a>,
+    recorded: Recorded,
+    run: Run,
+}
+
+impl<'a> Reader<'a> {
+    fn new(trace: &'a Trace, placement: &'a Placement) -> Self {
+        let builder = RunBuilder::new(trace, placement);
+        Self { feed: Feed::new(trace, false), builder, recorded: Recorded::default(), run: Run::default() }
+    }
+
+    fn read(&mut self, chunk: usize) -> Result<&Run, TraceError> {
+        self.feed.read(chunk, &mut self.recorded)?;
+        self.recorded.forget_predecessor();
+        self.builder.build_unmoved(&self.recorded, &mut self.run)?;
+        Ok(&self.run)
+    }
 }
 
 impl<'a> Footprints<'a> {
@@ -47,7 +71,16 @@ impl<'a> Footprints<'a> {
         let leading: Vec<_> = legs.windows(2).filter(is_leading).map(|pair| pair[0].chunk).collect();
         let skimmed = legs.iter().filter(|leg| leg.role == Role::Skimmed).map(|leg| leg.chunk);
         let unread = skimmed.filter(|chunk| leading.binary_search(chunk).is_err()).collect();
-        Some(Self { trace, placement, recent, is_settled: false, unread, ready: Vec::new(), leading })
+        Some(Self {
+            trace,
+            placement,
+            recent,
+            is_settled: false,
+            unread,
+            ready: Vec::new(),
+            leading,
+            readers: Vec::new(),
+        })
     }
 
     /// While new lines keep coming, the chunk before a window gets the prefetchers going too.
@@ -73,7 +106,8 @@ impl<'a> Footprints<'a> {
             let neighbours = self.unread.range(place..).zip(chunk..).take_while(|&(&own, next)| own == next);
             let end = place + neighbours.take(CHUNKS_AT_ONCE).count();
             let chunks: Vec<usize> = self.unread.drain(place..end).collect();
-            self.ready.extend(self.read(&chunks)?);
+            let footprints = self.read(&chunks)?;
+            self.ready.extend(footprints);
         }
         let Some(place) = self.ready.iter().position(|(own, _)| *own == chunk) else { return Ok(Footprint::new()) };
         let (_, footprint) = self.ready.swap_remove(place);
@@ -81,22 +115,14 @@ impl<'a> Footprints<'a> {
         Ok(footprint)
     }
 
-    fn read(&self, chunks: &[usize]) -> Result<Vec<(usize, Footprint)>, TraceError> {
-        let share = chunks.len().div_ceil(rayon::current_num_threads());
-        let read = |chunks: &[usize]| {
-            let mut feed = Feed::new(self.trace, false);
-            let builder = RunBuilder::new(self.trace, self.placement);
-            let mut recorded = Recorded::default();
-            let mut run = Run::default();
-            let of_chunk = |&chunk: &usize| {
-                feed.read(chunk, &mut recorded)?;
-                recorded.forget_predecessor();
-                builder.build_unmoved(&recorded, &mut run)?;
-                Ok((chunk, footprint(self.placement.program(), &run)))
-            };
-            chunks.iter().map(of_chunk).collect::<Vec<_>>()
+    fn read(&mut self, chunks: &[usize]) -> Result<Vec<(usize, Footprint)>, TraceError> {
+        let threads = rayon::current_num_threads().min(MOST_READERS);
+        self.readers.resize_with(threads, || Reader::new(self.trace, self.placement));
+        let program = self.placement.program();
+        let read = |(chunks, reader): (&[usize], &mut Reader)| {
+            chunks.iter().map(|&chunk| Ok((chunk, footprint(program, reader.read(chunk)?)))).collect::<Vec<_>>()
         };
-        chunks.par_chunks(share).flat_map_iter(read).collect()
+        chunks.par_chunks(chunks.len().div_ceil(threads)).zip(&mut self.readers).flat_map_iter(read).collect()
     }
 
     fn note(&mut self, chunk: usize, footprint: &Footprint) {

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use alignsim_models::{Additions, Guess, Model, Processor, ThreadRule, Uncertainty};
 use alignsim_traces::BlockId;
 
-use super::Role;
-use crate::counting::{self, BranchOutcome, Branches, Eviction, Memory, Misses, Transfer};
+use crate::counting::{self, BranchOutcome, Branches, Eviction, Memory, Misses};
 use crate::timing::{Core, Decoded, TimingError};
 use crate::{Counters, Error, Program, Run, Tally};
 
@@ -141,9 +140,9 @@ impl<'a> Cpu<'a> {
     }
 }
 
-/// Counts each of `blocks` in `executions`.
-pub(crate) fn count_executions(blocks: &[BlockId], executions: &mut [u64]) {
-    blocks.iter().for_each(|block| executions[block.index()] += 1);
+/// Counts each of `blocks`, `weight` times, in `executions`.
+pub(crate) fn count_executions(blocks: &[BlockId], weight: u64, executions: &mut [u64]) {
+    blocks.iter().for_each(|block| executions[block.index()] += weight);
 }
 
 /// What the stages of one model found in one run.
@@ -170,8 +169,8 @@ impl Findings {
         self.tallies.iter().map(|tally| tally.totals().cycles()).sum()
     }
 
-    pub fn add_to(&self, counters: &mut Counters) {
-        self.tallies.iter().for_each(|tally| *counters += tally.totals());
+    pub fn add_to(&self, weight: u64, counters: &mut Counters) {
+        self.tallies.iter().for_each(|tally| counters.add_times(weight, tally.totals()));
     }
 }
 
@@ -189,21 +188,11 @@ impl Machine {
 
     /// Takes a run that has the CPU to itself through every stage.
     pub fn run(&mut self, run: &Run, findings: &mut Findings) {
-        self.run_among_others(run, &[], Role::Counted, findings);
-    }
-
-    /// Takes a run in which other cores had taken some lines through the stages that its role needs.
-    pub fn run_among_others(&mut self, run: &Run, transfers: &[Transfer], role: Role, findings: &mut Findings) {
-        if role < Role::Warming {
-            return;
-        }
-        let Findings { outcomes, misses, evictions, tallies: [branch_tally, memory_tally, core_tally] } = findings;
-        let core = self.core.as_mut().filter(|_| role == Role::Counted);
+        let Findings { outcomes, misses, tallies: [branch_tally, memory_tally, core_tally], .. } = findings;
         self.branches.run(run, outcomes, branch_tally);
-        self.memory.run_among_others(run, transfers, misses, core.is_some(), memory_tally);
-        self.memory.evictions().clone_into(evictions);
-        if let Some(core) = core {
-            core.run_among_others(run, outcomes, misses, transfers, core_tally);
+        self.memory.run(run, self.core.is_some().then_some(&mut *misses), memory_tally);
+        if let Some(core) = &mut self.core {
+            core.run(run, outcomes, misses, core_tally);
         }
     }
 }

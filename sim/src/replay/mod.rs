@@ -1,5 +1,6 @@
 //! Replaying a whole trace under one placement, on one or more models.
 
+mod decoder;
 mod footprints;
 mod itinerary;
 mod machine;
@@ -15,7 +16,7 @@ mod walker;
 
 use std::slice;
 
-use alignsim_traces::Trace;
+use alignsim_traces::{ThreadId, Trace};
 use itertools::Itertools;
 
 pub(crate) use self::itinerary::{Interest, Leg, Role, all_counted, itinerary};
@@ -23,7 +24,7 @@ pub use self::machine::Cpu;
 pub(crate) use self::machine::{Machine, count_executions};
 use self::pipeline::Detail;
 pub(crate) use self::pipeline::Work;
-use self::sample::Sample;
+use self::sample::{Factors, Sample};
 pub use self::sample::{SampleSize, Sampled};
 pub use self::scope::Scope;
 pub(crate) use self::threads::tenure;
@@ -66,23 +67,33 @@ impl<'a> Replay<'a> {
         if !self.scope.counts_all() {
             return Ok(self.ledgers()?.iter().map(Ledger::total).collect());
         }
-        self.count(&all_counted(self.scope.chunks(self.trace)), |_| {})
+        self.count(&all_counted(self.scope.chunks(self.trace)), None, Detail::Totals, |_| {})
     }
 
     /// The counters of each model for those of `chunks` that count, each of which is also shown to `visit`.
-    fn count(&self, chunks: &[(usize, Role)], mut visit: impl FnMut(&Work)) -> Result<Vec<Counters>, Error> {
+    fn count(
+        &self,
+        chunks: &[(usize, Role)],
+        factors: Option<&Factors>,
+        detail: Detail,
+        mut visit: impl FnMut(&Work),
+    ) -> Result<Vec<Counters>, Error> {
+        /// Factors are rounded to whole numbers of so many parts.
+        const PARTS: f64 = 1024.0;
+
         let program = self.placement.program();
         let mut totals: Vec<_> = self.cpus.iter().map(|cpu| Counters::new(cpu.is_timed())).collect();
         let mut executions = vec![0; program.blocks.len()];
-        self.run(chunks, Interest::Nothing, Detail::Totals, |work| {
+        self.run(chunks, Interest::Nothing, detail, |work| {
             if work.leg.role == Role::Counted {
-                count_executions(&work.run.blocks, &mut executions);
-                work.findings.iter().zip(&mut totals).for_each(|(findings, total)| findings.add_to(total));
+                let weight = factors.map_or(1, |factors| (factors[&work.leg.chunk] * PARTS).round() as u64);
+                count_executions(&work.run.blocks, weight, &mut executions);
+                work.findings.iter().zip(&mut totals).for_each(|(findings, total)| findings.add_to(weight, total));
                 visit(work);
             }
         })?;
         self.cpus.iter().zip(&mut totals).for_each(|(cpu, total)| cpu.add_fixed_counts(program, &executions, total));
-        Ok(totals)
+        Ok(if factors.is_some() { totals.iter().map(|total| total.scaled(PARTS.recip())).collect() } else { totals })
     }
 
     /// Data that has moved can be found only by reading every chunk in order.
@@ -100,8 +111,8 @@ impl<'a> Replay<'a> {
     /// Shows each observer, one for each model, every block in scope as it runs.
     pub fn observe(&self, observers: &mut [impl Observer]) -> Result<(), Error> {
         match self.cpus.iter().all(Cpu::samples).then(|| Sample::new(self)).flatten() {
-            Some(sample) => self.observe_chunks(&sample.roles(Role::Passed), sample.scale, observers),
-            None => self.observe_chunks(&all_counted(self.scope.chunks(self.trace)), 1.0, observers),
+            Some(sample) => self.observe_chunks(&sample.roles(Role::Passed), Some(&sample.factors()), observers),
+            None => self.observe_chunks(&all_counted(self.scope.chunks(self.trace)), None, observers),
         }
     }
 
@@ -110,7 +121,7 @@ impl<'a> Replay<'a> {
     pub fn observe_spread(&self, most_chunks: usize, observers: &mut [impl Observer]) -> Result<(), Error> {
         let chunks = self.scope.chunks(self.trace);
         let stride = chunks.len().div_ceil(most_chunks.max(1)).max(1);
-        self.observe_chunks(&all_counted(chunks.into_iter().skip(stride / 2).step_by(stride)), 1.0, observers)
+        self.observe_chunks(&all_counted(chunks.into_iter().skip(stride / 2).step_by(stride)), None, observers)
     }
 
     /// Like [`observe`](Self::observe), and up to twice as fast: only one chunk in `one_in` reports its incidents. Gives
@@ -126,36 +137,43 @@ impl<'a> Replay<'a> {
         self.run(&all_counted(self.scope.chunks(self.trace)), Interest::MemoryAndStacks, detail, |work| {
             walker.walk(work, observers);
             for (findings, sum) in work.findings.iter().zip(&mut unreported).filter(|_| !work.is_logged()) {
-                findings.add_to(sum);
+                findings.add_to(1, sum);
             }
         })?;
         walker.finish(observers).map(|()| unreported)
     }
 
-    /// Incidents are multiplied by `scale`.
     fn observe_chunks(
         &self,
         chunks: &[(usize, Role)],
-        scale: f64,
+        factors: Option<&Factors>,
         observers: &mut [impl Observer],
     ) -> Result<(), Error> {
         if let Some(apart) = self.apart() {
             return apart
                 .zip(observers)
-                .try_for_each(|(replay, own)| replay.observe_chunks(chunks, scale, slice::from_mut(own)));
+                .try_for_each(|(replay, own)| replay.observe_chunks(chunks, factors, slice::from_mut(own)));
         }
         let mut walker = Walker::new(self, observers.iter().any(Observer::wants_stack));
         let wants_evictions = observers.iter().any(Observer::wants_evictions);
         let detail = if wants_evictions { Detail::IncidentsAndEvictions } else { Detail::Incidents };
         let interest = if walker.follows_stacks() { Interest::MemoryAndStacks } else { Interest::Memory };
-        let mut magnifiers = vec![Magnifier::new(scale); self.cpus.len()];
+        let mut magnifiers = vec![Magnifier::default(); self.cpus.len()];
         self.run(chunks, interest, detail, |work| {
-            for (findings, magnifier) in work.findings.iter_mut().zip(&mut magnifiers).filter(|_| scale != 1.0) {
-                findings.tallies.iter_mut().for_each(|tally| magnifier.apply(tally));
+            if let Some(&factor) = factors.and_then(|factors| factors.get(&work.leg.chunk)) {
+                for (findings, magnifier) in work.findings.iter_mut().zip(&mut magnifiers) {
+                    findings.tallies.iter_mut().for_each(|tally| magnifier.apply(factor, tally));
+                }
             }
             walker.walk(work, observers);
         })?;
         walker.finish(observers)
+    }
+
+    /// Whether several threads run side by side, in an order of the replay's own.
+    pub(crate) fn interleaves_threads(&self) -> bool {
+        let threads = (0..).map(ThreadId).zip(self.trace.threads()).filter(|&(id, _)| self.scope.replays(id));
+        self.cpus.iter().any(|cpu| cpu.transfer_latency().is_some()) && !threads.map(|(_, own)| own.tid).all_equal()
     }
 
     /// A replay for each model, if they would interleave the threads differently.

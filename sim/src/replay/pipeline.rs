@@ -2,22 +2,21 @@
 
 use std::thread;
 
-use alignsim_traces::{Trace, TraceError};
+use alignsim_traces::TraceError;
 use crossbeam_channel::{Receiver, unbounded};
 use rayon::prelude::*;
 
-use super::footprints::{Footprint, Footprints};
+use super::decoder::Decoder;
+use super::footprints::Footprint;
 use super::machine::{Findings, Machine};
 use super::threads::Scheduler;
 use super::{Leg, Replay, Role};
 use crate::counting::Transfer;
-use crate::placement::{Feed, Recorded, RunBuilder};
+use crate::placement::{Recorded, RunBuilder};
 use crate::{Error, Run};
 
 /// Enough to keep every stage busy, and few enough that they stay in the host's last-level cache.
 const CHUNKS_IN_FLIGHT: usize = 5;
-/// Footprints are joined until they have this many lines.
-const JOINED_LINES: usize = 1 << 18;
 
 /// A run on its way through the stages.
 #[derive(Default)]
@@ -64,6 +63,8 @@ impl Work {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Detail {
     Totals,
+    /// Those, and the misses of each run even where no core needs them.
+    Misses,
     Incidents,
     IncidentsAndEvictions,
     /// The incidents of one chunk in so many.
@@ -71,69 +72,17 @@ pub(super) enum Detail {
 }
 
 impl Detail {
-    fn logs(self, chunk: usize) -> bool {
+    pub fn logs(self, chunk: usize) -> bool {
         /// About 2³² over the golden ratio, so that the choice keeps step with no period of the program.
         const SCATTER: u32 = 0x9e37_79b9;
 
         match self {
-            Self::Totals => false,
+            Self::Totals | Self::Misses => false,
             Self::Incidents | Self::IncidentsAndEvictions => true,
             Self::SparseIncidents(one_in) => {
                 chunk % one_in == ((chunk / one_in) as u32).wrapping_mul(SCATTER) as usize / 256 % one_in
             }
         }
-    }
-}
-
-/// Turns chunks into work.
-pub(super) struct Decoder<'a> {
-    trace: &'a Trace,
-    feed: Feed<'a>,
-    footprints: Option<Footprints<'a>>,
-    builder: RunBuilder<'a>,
-    recorded: Recorded,
-    detail: Detail,
-}
-
-impl Decoder<'_> {
-    /// Loads the first of `legs`, and says whether there was one. Skimmed chunks travel with the chunk after them, or
-    /// else they would take the places in flight and leave only one stage with work.
-    fn load_next(&mut self, legs: &mut &[Leg], work: &mut Work) -> Result<bool, TraceError> {
-        let chunks = self.trace.chunks();
-        let mut joined = Footprint::new();
-        let mut ended_chunks = 0;
-        while let Some(&leg) = legs.split_off_first() {
-            self.load(leg, work)?;
-            joined.append(&mut work.footprint);
-            ended_chunks += 1;
-            let thread_goes_on = legs.first().is_some_and(|next| chunks[next.chunk].thread == chunks[leg.chunk].thread);
-            if work.leg.role != Role::Skimmed || !thread_goes_on || joined.len() >= JOINED_LINES {
-                break;
-            }
-        }
-        work.footprint = joined;
-        work.ended_chunks = ended_chunks;
-        Ok(ended_chunks > 0)
-    }
-
-    /// A thread's chunks must come in order.
-    pub fn load(&mut self, leg: Leg, work: &mut Work) -> Result<(), TraceError> {
-        let leg = self.footprints.as_ref().map_or(leg, |footprints| footprints.promote(leg));
-        work.leg = leg;
-        work.ended_chunks = 1;
-        work.footprint.clear();
-        if let (Role::Skimmed, Some(footprints)) = (leg.role, &mut self.footprints) {
-            work.footprint = footprints.of_chunk(leg.chunk)?;
-            work.run.start_empty(self.trace, leg.chunk);
-            return Ok(());
-        }
-        self.feed.read(leg.chunk, &mut self.recorded)?;
-        work.load(&mut self.builder, &self.recorded, leg.role == Role::Counted && self.detail.logs(leg.chunk))?;
-        if let Some(footprints) = self.footprints.as_mut().filter(|_| !leg.is_bystander()) {
-            let footprint = footprints.of_run(leg.chunk, &work.run);
-            work.footprint = if leg.role == Role::Passed { footprint } else { Footprint::new() };
-        }
-        Ok(())
     }
 }
 
@@ -144,15 +93,8 @@ pub(super) fn run(
     detail: Detail,
     mut finish: impl FnMut(&mut Work),
 ) -> Result<(), Error> {
-    let Replay { trace, placement, cpus, .. } = *replay;
-    let mut decoder = Decoder {
-        trace,
-        footprints: Footprints::new(trace, placement, cpus, legs),
-        feed: Feed::new(trace, placement.data().stack_offset != 0),
-        builder: RunBuilder::new(trace, placement),
-        recorded: Recorded::default(),
-        detail,
-    };
+    let Replay { placement, cpus, .. } = *replay;
+    let mut decoder = Decoder::new(replay, legs, detail);
     let mut scheduler = Scheduler::new(replay, legs);
     let mut in_order = legs;
     // Fills in the next work, and says whether there was any.
@@ -165,14 +107,14 @@ pub(super) fn run(
         machines.iter_mut().for_each(|machine| machine.memory.log_evictions());
     }
 
+    let mut stages: Vec<Stage> =
+        machines.iter_mut().enumerate().flat_map(|(model, machine)| stages(model, machine, detail)).collect();
+
     // A caller that is itself one of many parallel jobs has the cores busy already.
     if rayon::current_num_threads() == 1 || rayon::current_thread_index().is_some() {
         let mut work = Work::new(cpus.len());
         while next(&mut work)? {
-            for (machine, findings) in machines.iter_mut().zip(&mut work.findings) {
-                machine.memory.keep_warm(&work.run, &work.footprint);
-                machine.run_among_others(&work.run, &work.transfers, work.leg.role, findings);
-            }
+            stages.iter_mut().for_each(|stage| stage(&mut work));
             finish(&mut work);
         }
         return Ok(());
@@ -190,30 +132,8 @@ pub(super) fn run(
             }
             Ok(())
         });
-        for (model, Machine { branches, memory, core }) in machines.iter_mut().enumerate() {
-            let is_timed = core.is_some();
-            flow = stage(scope, flow, move |Work { run, leg, findings, .. }| {
-                let Findings { outcomes, tallies: [tally, ..], .. } = &mut findings[model];
-                if leg.role >= Role::Warming {
-                    branches.run(run, outcomes, tally);
-                }
-            });
-            flow = stage(scope, flow, move |Work { run, leg, footprint, transfers, findings, .. }| {
-                let Findings { misses, evictions, tallies: [_, tally, _], .. } = &mut findings[model];
-                memory.keep_warm(run, footprint);
-                if leg.role >= Role::Warming {
-                    memory.run_among_others(run, transfers, misses, is_timed, tally);
-                    memory.evictions().clone_into(evictions);
-                }
-            });
-            if let Some(core) = core {
-                flow = stage(scope, flow, move |Work { run, leg, transfers, findings, .. }| {
-                    let Findings { outcomes, misses, tallies: [.., tally], .. } = &mut findings[model];
-                    if leg.role == Role::Counted {
-                        core.run_among_others(run, outcomes, misses, transfers, tally);
-                    }
-                });
-            }
+        for stage in stages {
+            flow = spawn(scope, flow, stage);
         }
         for mut work in flow {
             finish(&mut work);
@@ -224,16 +144,48 @@ pub(super) fn run(
     })
 }
 
-/// Starts a thread that does one stage of one model, and gives what comes out of it.
-fn stage<'scope>(
+/// What one stage of one model does to a run.
+type Stage<'a> = Box<dyn FnMut(&mut Work) + Send + 'a>;
+
+fn stages(model: usize, machine: &mut Machine, detail: Detail) -> Vec<Stage<'_>> {
+    let Machine { branches, memory, core } = machine;
+    let wants_misses = core.is_some() || detail == Detail::Misses;
+    let predict = move |Work { run, leg, findings, .. }: &mut Work| {
+        let Findings { outcomes, tallies: [tally, ..], .. } = &mut findings[model];
+        if leg.role >= Role::Warming {
+            branches.run(run, outcomes, tally);
+        }
+    };
+    let look_up = move |Work { run, leg, footprint, transfers, findings, .. }: &mut Work| {
+        let Findings { misses, evictions, tallies: [_, tally, _], .. } = &mut findings[model];
+        memory.keep_warm(run, footprint);
+        if leg.role >= Role::Warming {
+            memory.run_among_others(run, transfers, misses, wants_misses, tally);
+            memory.evictions().clone_into(evictions);
+        }
+    };
+    let mut stages: Vec<Stage> = vec![Box::new(predict), Box::new(look_up)];
+    if let Some(core) = core {
+        stages.push(Box::new(move |Work { run, leg, transfers, findings, .. }: &mut Work| {
+            let Findings { outcomes, misses, tallies: [.., tally], .. } = &mut findings[model];
+            if leg.role == Role::Counted {
+                core.run_among_others(run, outcomes, misses, transfers, tally);
+            }
+        }));
+    }
+    stages
+}
+
+/// Starts a thread for a stage, and gives what comes out of it.
+fn spawn<'scope>(
     scope: &'scope thread::Scope<'scope, '_>,
     input: Receiver<Box<Work>>,
-    mut step: impl FnMut(&mut Work) + Send + 'scope,
+    mut stage: Stage<'scope>,
 ) -> Receiver<Box<Work>> {
     let (send, output) = unbounded();
     scope.spawn(move || {
         for mut work in input {
-            step(&mut work);
+            stage(&mut work);
             drop(send.send(work));
         }
     });

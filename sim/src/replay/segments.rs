@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use itertools::Itertools;
 use rayon::prelude::*;
 
+use super::pipeline::Detail;
 use super::units::{part, units};
 use super::{Replay, Role};
 use crate::{Counters, Error};
@@ -39,7 +40,7 @@ impl Replay<'_> {
             };
             let read = counted.start.saturating_sub(WARMING + SKIMMED)..counted.end;
             let roles = read.flat_map(|unit| units[unit].chunks.iter().map(move |&chunk| (chunk, role(unit))));
-            quiet.count(&roles.collect_vec(), |work| {
+            quiet.count(&roles.collect_vec(), None, Detail::Totals, |work| {
                 if work.ended_chunks > 0 {
                     (self.progress)(done.fetch_add(1, Ordering::Relaxed) + 1, chunks);
                 }

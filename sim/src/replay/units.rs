@@ -12,9 +12,8 @@ const LEAST_LENGTH: u64 = 400_000;
 
 pub(super) struct Unit {
     pub chunks: Vec<usize>,
-    /// Its instructions; or its blocks, in a trace without instructions.
     pub length: u64,
-    pub blocks: u64,
+    pub irregular_bytes: u64,
 }
 
 pub(super) fn units(replay: &Replay) -> Vec<Unit> {
@@ -28,6 +27,12 @@ pub(super) fn units(replay: &Replay) -> Vec<Unit> {
     units
 }
 
+/// A chunk's instructions; or its blocks, in a trace without instructions.
+fn length_of(trace: &Trace, chunk: usize) -> u64 {
+    let summary = &trace.chunks()[chunk];
+    summary.instructions.max(summary.blocks.into())
+}
+
 /// One of `parts` equal parts of `count` units.
 pub(super) fn part(number: usize, parts: usize, count: usize) -> Range<usize> {
     number * count / parts..(number + 1) * count / parts
@@ -35,15 +40,24 @@ pub(super) fn part(number: usize, parts: usize, count: usize) -> Range<usize> {
 
 impl Unit {
     fn of(trace: &Trace, chunk: usize) -> Self {
-        let mut unit = Self { chunks: Vec::new(), length: 0, blocks: 0 };
+        let mut unit = Self { chunks: Vec::new(), length: 0, irregular_bytes: 0 };
         unit.add(trace, chunk);
         unit
     }
 
     fn add(&mut self, trace: &Trace, chunk: usize) {
-        let summary = &trace.chunks()[chunk];
         self.chunks.push(chunk);
-        self.length += summary.instructions.max(summary.blocks.into());
-        self.blocks += u64::from(summary.blocks);
+        self.length += length_of(trace, chunk);
+        self.irregular_bytes += u64::from(trace.chunks()[chunk].irregular_bytes());
+    }
+
+    /// The chunk in which its middle lies.
+    pub fn middle(&self, trace: &Trace) -> usize {
+        let mut elapsed = 0;
+        let has_passed = |&chunk: &usize| {
+            elapsed += length_of(trace, chunk);
+            2 * elapsed >= self.length
+        };
+        self.chunks.iter().copied().find(has_passed).expect("the last chunk ends the unit")
     }
 }

@@ -1,5 +1,6 @@
 //! Replaying one trace under many placements: in full if it is short, and otherwise in the same windows for each.
 
+mod checkpoint;
 mod sample;
 mod sampler;
 
@@ -8,8 +9,7 @@ use std::slice;
 use serde::Serialize;
 
 use self::sample::Sample;
-use self::sampler::Sampler;
-use crate::replay::{Walker, count_executions};
+use crate::replay::Walker;
 use crate::{Counters, Cpu, Error, Ledger, Placement, Replay};
 
 /// How thoroughly a [`Study`] replays.
@@ -57,22 +57,8 @@ impl<'a> Study<'a> {
     /// Prepares to replay the trace of `replay`, which has the recorded placement, on one model.
     pub fn new(replay: Replay<'a>, cpu: &'a Cpu<'a>, thoroughness: Thoroughness) -> Result<Self, Error> {
         let replay = Replay { cpus: slice::from_ref(cpu), ..replay };
-        let sample = Sampler::new(&replay, thoroughness).map_or(Ok(None), Sampler::warm)?;
-        let mut study = Self { replay: Replay { progress: &|_, _| {}, ..replay }, sample };
-        if cpu.is_timed() && study.sample.is_some() {
-            study.anchor_cycles()?;
-        }
-        Ok(study)
-    }
-
-    /// Short windows compare layouts well and add up badly, so a sampled replay sets the level of their cycles.
-    fn anchor_cycles(&mut self) -> Result<(), Error> {
-        let from_windows = self.estimate(self.replay.placement)?.counters.cycles();
-        let from_replay = self.replay.sample()?.remove(0).counters.cycles();
-        if let Some(sample) = self.sample.as_mut().filter(|_| from_windows > 0) {
-            sample.cycle_scale *= from_replay as f64 / from_windows as f64;
-        }
-        Ok(())
+        let sample = sampler::sample(&replay, thoroughness)?;
+        Ok(Self { replay: Replay { progress: &|_, _| {}, ..replay }, sample })
     }
 
     /// The same, and the exact ledger of the recorded placement.
@@ -106,18 +92,8 @@ impl<'a> Study<'a> {
         let Some(sample) = &self.sample else {
             return Ok(Estimate { counters: replay.totals()?.remove(0), windows: Vec::new() });
         };
-        let program = placement.program();
-        let cpu = self.cpu();
-        let mut counters = Counters::new(cpu.is_timed());
-        let mut windows = Vec::new();
-        let mut executions = vec![0; program.blocks.len()];
-        sample.replay(&replay, false, |work| {
-            let before = counters.cycles();
-            count_executions(&work.run.blocks, &mut executions);
-            work.findings[0].add_to(&mut counters);
-            windows.push((counters.cycles() - before) as f64 * sample.cycle_scale);
-        })?;
-        cpu.add_fixed_counts(program, &executions, &mut counters);
+        let (counters, cycles) = sample.count(&replay)?;
+        let windows = cycles.into_iter().map(|cycles| cycles as f64 * sample.cycle_scale()).collect();
         Ok(Estimate { counters: sample.scale_up(&counters), windows })
     }
 

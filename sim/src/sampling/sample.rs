@@ -1,69 +1,77 @@
-//! Windows of a long trace, each with the state that the caches had when it began.
+//! Windows of a long trace, each with a checkpoint of the caches.
 //!
-//! Data caches take far longer to warm than a window lasts, so they are warmed once, under the recorded layout, and
-//! copied. Code has moved since, so each window first fetches the code that it will need and that had run before.
-//! Predictors learn from one window to the next. Every placement gets the same treatment, so ratios are much more
-//! accurate than the counts themselves.
+//! Predictors learn from one window to the next. Every placement gets the same treatment, so differences are much more
+//! accurate than the counts themselves. A sampled replay sets the level of those.
 
-use alignsim_traces::{BlockId, Event, Extent, ProcessId};
+use alignsim_traces::{Event, ProcessId};
 
-use crate::counting::Memory;
+use super::checkpoint::Checkpoint;
 use crate::placement::{Recorded, RunBuilder};
-use crate::replay::{Machine, Work};
-use crate::{Counters, Error, Program, Replay, Run, Tally};
+use crate::replay::{Machine, Work, count_executions};
+use crate::{Counters, Error, Replay};
 
 pub(super) struct Window {
     /// The allocations and releases since the window before.
     pub heap_events: Vec<(ProcessId, Event)>,
-    pub caches: Memory,
-    pub familiar_code: Vec<BlockId>,
+    pub checkpoint: Checkpoint,
     pub warming: Recorded,
     pub measured: Recorded,
 }
 
 pub(super) struct Sample {
     pub windows: Vec<Window>,
-    /// What their counts are multiplied by, and what their cycles are.
+    /// The whole trace's length over theirs.
     pub scale: f64,
-    pub cycle_scale: f64,
+    /// The counters of the whole trace under the recorded placement, and those of the windows.
+    pub whole: Counters,
+    pub recorded: Counters,
 }
 
 impl Sample {
-    /// What the windows' counters stand for.
+    /// What the windows' cycles are multiplied by.
+    pub fn cycle_scale(&self) -> f64 {
+        self.whole.cycles() as f64 / self.recorded.cycles().max(1) as f64
+    }
+
+    /// What the windows' counters stand for. Cycles keep their ratios, and other counters their differences.
     pub fn scale_up(&self, counters: &Counters) -> Counters {
-        let mut scaled = counters.scaled(self.scale);
-        counters.scaled(self.cycle_scale).stack().for_each(|(cause, cycles)| scaled[cause] = cycles);
+        let mut scaled = self.whole.shifted(&self.recorded, counters, self.scale);
+        counters.scaled(self.cycle_scale()).stack().for_each(|(cause, cycles)| scaled[cause] = cycles);
         scaled
+    }
+
+    /// The windows' counters under the placement of `replay`, and the cycles of each.
+    pub fn count(&self, replay: &Replay) -> Result<(Counters, Vec<u64>), Error> {
+        let program = replay.placement.program();
+        let cpu = &replay.cpus[0];
+        let mut counters = Counters::new(cpu.is_timed());
+        let mut cycles = Vec::new();
+        let mut executions = vec![0; program.blocks.len()];
+        self.replay(replay, false, |work| {
+            count_executions(&work.run.blocks, 1, &mut executions);
+            work.findings[0].add_to(1, &mut counters);
+            cycles.push(work.findings[0].cycles());
+        })?;
+        cpu.add_fixed_counts(program, &executions, &mut counters);
+        Ok((counters, cycles))
     }
 
     /// Replays the windows under the placement of `replay`, and hands the measured part of each to `finish`.
     pub fn replay(&self, replay: &Replay, logging: bool, mut finish: impl FnMut(&Work)) -> Result<(), Error> {
         let program = replay.placement.program();
-        let (mut machine, mut work) = (Machine::new(&replay.cpus[0], program), Work::new(1));
+        let mut machine = Machine::new(&replay.cpus[0], program);
         let mut builder = RunBuilder::new(replay.trace, replay.placement);
+        let mut warming = Work::new(1);
+        let mut measured = Work::new(1);
         for window in &self.windows {
             window.heap_events.iter().for_each(|(process, event)| builder.follow_heap(*process, event));
-            work.load(&mut builder, &window.warming, false)?;
-            machine.memory.copy_state_from(&window.caches);
-            machine.memory.run(&fetches(program, &window.familiar_code, &work.run), None, &mut Tally::default());
-            machine.run(&work.run, &mut work.findings[0]);
-            work.load(&mut builder, &window.measured, logging)?;
-            machine.run(&work.run, &mut work.findings[0]);
-            finish(&work);
+            warming.load(&mut builder, &window.warming, false)?;
+            measured.load(&mut builder, &window.measured, logging)?;
+            window.checkpoint.restore(&mut machine.memory, program, [&warming.run, &measured.run]);
+            machine.run(&warming.run, &mut warming.findings[0]);
+            machine.run(&measured.run, &mut measured.findings[0]);
+            finish(&measured);
         }
         Ok(())
-    }
-}
-
-/// A run that fetches `blocks` on the thread of `following`, and touches no data but what that touches first.
-fn fetches(program: &Program, blocks: &[BlockId], following: &Run) -> Run {
-    let accesses = || blocks.iter().flat_map(|&block| program.accesses_of(program.block(block)));
-    Run {
-        thread: following.thread,
-        process: following.process,
-        blocks: blocks.to_vec(),
-        addresses: vec![following.addresses.first().copied().unwrap_or(0); accesses().count()],
-        amounts: vec![0; accesses().filter(|access| access.extent != Extent::Whole).count()],
-        ..Run::default()
     }
 }

@@ -49,7 +49,7 @@ impl Attribution {
     ) {
         let pieces = bundles.contents(request.bundle).pieces();
         self.find_waits(bundles, request, passage, backend, stack);
-        let mut position = request.position - bundles.later_blocks(request.bundle);
+        let mut position = request.position - u32::from(bundles[request.bundle].later_blocks);
         for (place, piece) in pieces.iter().map(|&index| bundles.piece(index)).enumerate() {
             let site = |instruction| Site { position, instruction, access: None };
             let first = piece.instructions.start;

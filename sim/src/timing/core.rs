@@ -184,36 +184,26 @@ impl Pipeline {
         cursor: &mut Cursor,
         tally: &mut Tally,
     ) -> bool {
-        if !bundles[id].is_compiled {
-            bundles.compile(id, sources.decoded);
-        }
-
-        let mut bundle = &bundles[id];
         let first = self.issued;
         let previous = self.frontend.previous;
         let taken = outcome != BranchOutcome::NotTaken;
-        self.issued += u64::from(bundle.slots);
+        self.issued += u64::from(bundles[id].slots);
         let request = Request { bundle: id, position: position as u32, issued: self.issued, taken };
         let admitted = self.backend.admission(self.issued);
         self.frontend.wait_for_room(admitted);
-        let key = self.frontend.look_up(bundle, taken, sources.cache);
         let hits = cursor.fetches.first().is_none_or(|miss| miss.position > request.position);
-        let supply = if hits && let Some(supply) = self.frontend.repeat(bundle, key, taken) {
-            supply
-        } else {
-            let supply = self.frontend.deliver(
-                bundles,
-                request,
-                key,
-                &mut cursor.fetches,
-                sources.cache,
-                &sources.decoded.delivery,
-            );
-            bundle = &bundles[id];
-            self.supplied.buffered_uops += u64::from(supply.buffered_uops);
-            supply
-        };
-        self.frontend.previous = bundle.last_piece;
+        let key = if hits { self.frontend.look_up(bundles, request, sources.cache) } else { None };
+        let place = key.and_then(|key| bundles[id].memos.find(key)).unwrap_or_else(|| {
+            if !bundles[id].is_compiled {
+                bundles.compile(id, sources.decoded);
+            }
+            let table = &sources.decoded.delivery;
+            let memo = self.frontend.deliver(bundles, request, key, &mut cursor.fetches, sources.cache, table);
+            bundles[id].memos.keep(memo)
+        });
+        let bundle = &bundles[id];
+        let memo = &bundle.memos.0[place];
+        let supply = Supply { switches: self.frontend.apply(bundle, memo, taken), ..memo.supply };
         let delay = self.frontend.delay.take();
 
         // The bundle waits until its last µop can follow its first without a gap.
@@ -237,7 +227,6 @@ impl Pipeline {
         if ATTRIBUTES {
             let passage = Passage { supply, delay, previous, exposed, executed, served };
             self.attribution.charge(bundles, request, &passage, &mut self.backend, &mut self.stack, tally);
-            self.supplied.buffered_uops = 0;
         } else {
             self.sum_waits(executed, served, tally);
         }
@@ -263,6 +252,7 @@ impl Pipeline {
     fn sum_supply(&mut self, supply: Supply, delay: Option<Cause>, exposed: Ticks) {
         self.stack.charge(delay.unwrap_or(supply.cause), exposed);
         self.supplied.decoded_uops += u64::from(supply.decoded_uops);
+        self.supplied.buffered_uops += u64::from(supply.buffered_uops);
         self.supplied.unsupported += u64::from(supply.unsupported);
         self.supplied.switches += u64::from(supply.switches != 0);
     }

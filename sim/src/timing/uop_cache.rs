@@ -57,14 +57,14 @@ struct Status {
 }
 
 /// How full a region's entries are.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct Packing {
     region: u64,
-    entries: u32,
-    uops: u32,
+    entries: u16,
+    uops: u16,
     /// Slots used, and branches, in the last entry.
-    fill: u32,
-    branches: u32,
+    fill: u16,
+    branches: u16,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -76,7 +76,36 @@ struct Placement {
     entries: [u8; 2],
     /// How often it has been evicted, which tells its places in the queues from stale ones.
     evictions: u32,
+    /// The packing before it and after it, as of its last fill, and whether that gave it a place.
+    before: Packing,
     after: Packing,
+    packed: Residence,
+}
+
+impl Placement {
+    #[cold]
+    fn pack(&mut self, spec: &UopCacheSpec, mut packing: Packing) {
+        let Footprint { slots, ends_in_branch, meets_jcc_erratum } = self.footprint;
+        self.before = packing;
+        self.entries = [0; 2];
+        let mut overflows = false;
+        for half in 0..=usize::from(slots[1] > 0) {
+            let region = self.region + half as u64;
+            if packing.region != region {
+                packing = Packing { region, ..Packing::default() };
+            }
+            self.entries[half] =
+                packing.add(spec, slots[half].into(), ends_in_branch && (half == 1 || slots[1] == 0)) as u8;
+            overflows |= u32::from(packing.entries) > spec.region_entries.unwrap_or(u32::MAX).min(spec.ways)
+                || u32::from(packing.uops) > spec.region_uops.unwrap_or(u32::MAX);
+        }
+        self.after = packing;
+        self.packed = match (meets_jcc_erratum, overflows) {
+            (true, _) => Residence::Erratum,
+            (_, true) => Residence::Overflow,
+            _ => Residence::Present,
+        };
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -93,12 +122,20 @@ pub struct UopCache {
     statuses: Vec<Status>,
     placements: Vec<Placement>,
     sets: Vec<Set>,
+    epoch: u32,
 }
 
 impl UopCache {
     pub fn new(spec: Option<&UopCacheSpec>) -> Self {
         let sets = vec![Set::default(); spec.map_or(0, |spec| spec.sets as usize)];
-        Self { spec: spec.cloned(), known: FxHashMap::default(), statuses: Vec::new(), placements: Vec::new(), sets }
+        Self {
+            spec: spec.cloned(),
+            known: FxHashMap::default(),
+            statuses: Vec::new(),
+            placements: Vec::new(),
+            sets,
+            epoch: 1,
+        }
     }
 
     /// The number by which to ask for the piece at `addresses`. Overlapping blocks share pieces.
@@ -112,7 +149,9 @@ impl UopCache {
                 sets,
                 entries: [0; 2],
                 evictions: 0,
+                before: Packing::default(),
                 after: Packing::default(),
+                packed: Residence::Absent,
             });
             self.statuses.push(Status::default());
             self.statuses.len() as u32 - 1
@@ -121,57 +160,76 @@ impl UopCache {
 
     pub fn clear(&mut self) {
         self.statuses.fill(Status::default());
-        self.placements.iter_mut().for_each(|placement| placement.after = Packing::default());
+        for placement in &mut self.placements {
+            placement.after = Packing::default();
+            placement.packed = Residence::Absent;
+        }
         self.sets.fill(Set::default());
+        self.change();
     }
 
-    /// Looks a piece up for use.
+    /// A number that stays the same for as long as nothing changes but by lookups.
     #[inline(always)]
-    pub fn touch(&mut self, piece: u32) -> Residence {
-        let status = &mut self.statuses[piece as usize];
-        status.is_used = true;
-        status.residence
+    pub fn epoch(&self) -> u32 {
+        self.epoch
+    }
+
+    fn change(&mut self) {
+        self.epoch = self.epoch.checked_add(1).unwrap_or(1);
+    }
+
+    /// Notes the use of some pieces, and says whether all are present.
+    #[inline(always)]
+    pub fn touch<const COUNT: usize>(&mut self, pieces: &[u32; COUNT]) -> bool {
+        pieces.iter().fold(true, |are_present, &piece| {
+            let status = &mut self.statuses[piece as usize];
+            status.is_used = true;
+            are_present & (status.residence == Residence::Present)
+        })
     }
 
     pub fn residence(&self, piece: u32) -> Residence {
         self.statuses[piece as usize].residence
     }
 
-    /// Caches an absent piece, or bars it. `previous` is the piece before it in the same fetch window.
-    pub fn fill(&mut self, piece: u32, previous: Option<u32>) -> Residence {
-        let Some(spec) = &self.spec else { return Residence::Absent };
-        let mut packing = previous.map(|piece| self.placements[piece as usize].after).unwrap_or_default();
-        let placement = &mut self.placements[piece as usize];
-        let Footprint { slots, ends_in_branch, meets_jcc_erratum } = placement.footprint;
-        placement.entries = [0; 2];
-        let mut overflows = false;
-        for half in 0..=usize::from(slots[1] > 0) {
-            let region = placement.region + half as u64;
-            if packing.region != region {
-                packing = Packing { region, ..Packing::default() };
-            }
-            placement.entries[half] =
-                packing.add(spec, slots[half].into(), ends_in_branch && (half == 1 || slots[1] == 0)) as u8;
-            overflows |= packing.entries > spec.region_entries.unwrap_or(u32::MAX).min(spec.ways)
-                || packing.uops > spec.region_uops.unwrap_or(u32::MAX);
+    /// Says why a piece has to be decoded, unless it is present, and takes it in if it can. `previous` gives the piece
+    /// before it in the same fetch window.
+    #[inline(always)]
+    pub fn admit(&mut self, piece: u32, previous: impl FnOnce() -> Option<u32>) -> Residence {
+        let found = self.residence(piece);
+        if found == Residence::Present {
+            return found;
         }
-        placement.after = packing;
-        let residence = match (meets_jcc_erratum, overflows) {
-            (true, _) => Residence::Erratum,
-            (_, true) => Residence::Overflow,
-            _ => {
-                self.insert(piece, spec.ways);
-                Residence::Present
-            }
-        };
-        self.statuses[piece as usize] = Status { residence, is_used: false };
-        residence
+        let previous = previous();
+        let now = if found == Residence::Absent { self.fill(piece, previous) } else { found };
+        if !now.is_barred() {
+            return found;
+        }
+        // A window comes whole or not at all.
+        if let Some(previous) = previous.filter(|&previous| !self.residence(previous).is_barred()) {
+            self.evict(previous);
+            self.statuses[previous as usize].residence = now;
+            self.change();
+        }
+        now
     }
 
-    /// Keeps a piece out for good, since fetch runs from it into one that is barred: a window comes whole or not at all.
-    pub fn bar(&mut self, piece: u32, residence: Residence) {
-        self.evict(piece);
-        self.statuses[piece as usize].residence = residence;
+    /// Caches an absent piece, or bars it.
+    #[inline(always)]
+    fn fill(&mut self, piece: u32, previous: Option<u32>) -> Residence {
+        let Some(spec) = &self.spec else { return Residence::Absent };
+        let before = previous.map(|piece| self.placements[piece as usize].after).unwrap_or_default();
+        let placement = &mut self.placements[piece as usize];
+        if placement.packed == Residence::Absent || placement.before != before {
+            placement.pack(spec, before);
+        }
+        let residence = placement.packed;
+        if residence == Residence::Present {
+            self.insert(piece, spec.ways);
+        }
+        self.statuses[piece as usize] = Status { residence, is_used: false };
+        self.change();
+        residence
     }
 
     #[inline]
@@ -183,10 +241,12 @@ impl UopCache {
             for (set, entries) in placement.sets.into_iter().zip(placement.entries) {
                 self.sets[set as usize].used -= u32::from(entries);
             }
+            self.change();
         }
     }
 
     /// A piece that only adds to its predecessor's entry queues too, so that it leaves when that one does.
+    #[inline(always)]
     fn insert(&mut self, piece: u32, ways: u32) {
         let Placement { sets, entries, evictions, .. } = self.placements[piece as usize];
         for half in 0..=usize::from(entries[1] > 0) {
@@ -204,29 +264,39 @@ impl UopCache {
                     self.evict(oldest);
                 }
             }
-            let queue = &mut self.sets[set].queue;
+            let queue = &self.sets[set].queue;
             if queue.len() == queue.capacity() {
-                queue.retain(|&(other, then)| self.placements[other as usize].evictions == then);
-                queue.reserve(queue.len());
+                self.drop_stale(set);
             }
-            queue.push_back((piece, evictions));
+            self.sets[set].queue.push_back((piece, evictions));
         }
+    }
+
+    #[cold]
+    fn drop_stale(&mut self, set: usize) {
+        let queue = &mut self.sets[set].queue;
+        queue.retain(|&(other, then)| self.placements[other as usize].evictions == then);
+        queue.reserve(queue.len());
     }
 }
 
 impl Packing {
     /// Adds µops, and returns how many entries they begin.
-    fn add(&mut self, spec: &UopCacheSpec, slots: u32, ends_in_branch: bool) -> u32 {
-        let room = if self.entries == 0 { 0 } else { spec.entry_uops - self.fill };
-        let mut begun = slots.saturating_sub(room).div_ceil(spec.entry_uops);
+    fn add(&mut self, spec: &UopCacheSpec, slots: u16, ends_in_branch: bool) -> u16 {
+        let entry_uops = spec.entry_uops as u16;
+        let room = if self.entries == 0 { 0 } else { entry_uops - self.fill };
+        let mut begun = slots.saturating_sub(room).div_ceil(entry_uops);
         if begun > 0 {
-            (self.fill, self.branches) = (slots - room - (begun - 1) * spec.entry_uops, 0);
-        } else if ends_in_branch && Some(self.branches) == spec.entry_branches {
-            (begun, self.fill, self.branches) = (1, 1, 0);
+            self.fill = slots - room - (begun - 1) * entry_uops;
+            self.branches = 0;
+        } else if ends_in_branch && Some(self.branches.into()) == spec.entry_branches {
+            begun = 1;
+            self.fill = 1;
+            self.branches = 0;
         } else {
             self.fill += slots;
         }
-        self.branches += u32::from(ends_in_branch);
+        self.branches += u16::from(ends_in_branch);
         self.entries += begun;
         self.uops += slots;
         begun

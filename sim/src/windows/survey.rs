@@ -60,7 +60,7 @@ impl<'a> Survey<'a> {
             line_bits: model.l1d.line.ilog2(),
         };
         let mut feed = Feed::new(trace, true);
-        let builder = RunBuilder::new(trace, recorded);
+        let mut builder = RunBuilder::new(trace, recorded);
         let mut recent = RecentLines::new(model);
         let mut chunk = Recorded::default();
         let mut run = Run::default();

@@ -41,6 +41,11 @@ impl Chunk {
         self.event_bytes > 0
     }
 
+    /// The bytes that it spends on addresses which did not keep to a stride, before compression.
+    pub fn irregular_bytes(&self) -> u32 {
+        self.step_bytes
+    }
+
     /// Whether it was cut only for its length, while its thread ran on.
     pub fn runs_on(&self) -> bool {
         self.next.is_some()

@@ -13,9 +13,8 @@ use crate::parking::{Shelf, Shelve};
 const WAYS: usize = 4;
 /// One in this many new entries takes the flag of usefulness from a neighbour.
 const AGEING: usize = 8;
-/// A set's tags are the 16-bit lanes of one word. Tags are odd, so that none matches an empty way.
-const LANES: u64 = 0x0001_0001_0001_0001;
-const TAG_MASK: u64 = 0xffff;
+/// Tags are odd, so that none matches an empty way.
+const EMPTY: u16 = 0;
 
 /// An entry's state is a three-bit counter, and a flag for having been right where the fallback was wrong.
 const STATES: usize = 16;
@@ -78,16 +77,15 @@ struct Table {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(align(16))]
 struct Set {
-    tags: u64,
+    tags: [u16; WAYS],
     states: [u8; WAYS],
 }
 
 impl Set {
-    /// Zero, or a word whose lowest bit lies in the lane that holds `tag`.
+    /// The way that holds `tag`.
     #[inline(always)]
-    fn matches(&self, tag: u64) -> u64 {
-        let differences = self.tags ^ (tag * LANES);
-        differences.wrapping_sub(LANES) & !differences & (LANES << 15)
+    fn find(&self, tag: u16) -> Option<usize> {
+        self.tags.iter().position(|&own| own == tag)
     }
 
     /// Predicts by one entry, then trains it.
@@ -119,10 +117,10 @@ impl Tage {
 
     /// The set and tag of a branch in one table.
     #[inline(always)]
-    fn place(&self, table: &Table, address: u64, path: &History) -> (usize, u64) {
+    fn place(&self, table: &Table, address: u64, path: &History) -> (usize, u16) {
         let hash = path.hash(table.window, address);
         let start = table.starts[usize::from(address & self.plain_bit != 0)];
-        (start as usize + (hash >> self.index_shift) as usize, hash >> 30 & TAG_MASK | 1)
+        (start as usize + (hash >> self.index_shift) as usize, (hash >> 30) as u16 | 1)
     }
 
     #[inline(always)]
@@ -137,9 +135,8 @@ impl Tage {
             let [shorter @ .., table] = tables else { break step(&mut self.base[base].counter, taken) };
             let (index, tag) = self.place(table, address, path);
             let set = &mut self.sets[index];
-            let matches = set.matches(tag);
-            if matches != 0 {
-                break set.resolve(matches.trailing_zeros() as usize / 16, counter >= 2, taken);
+            if let Some(way) = set.find(tag) {
+                break set.resolve(way, counter >= 2, taken);
             }
             tables = shorter;
         };
@@ -156,14 +153,14 @@ impl Tage {
             let (index, tag) = self.place(&self.tables[table], address, path);
             let set = &mut self.sets[index];
             let mut ways = (0..WAYS).map(|way| (way + self.allocations) % WAYS);
-            let empty = ways.clone().find(|way| set.tags >> (16 * way) & TAG_MASK == 0);
+            let empty = ways.clone().find(|&way| set.tags[way] == EMPTY);
             let spare = empty.or_else(|| ways.find(|&way| set.states[way] & USEFUL == 0));
             // An entry stays useful only by proving it again, or code that has long ended would keep its room for ever.
             if empty.is_none() && (spare.is_none() || (self.allocations / WAYS).is_multiple_of(AGEING)) {
                 set.states[self.allocations % WAYS] &= !USEFUL;
             }
             let Some(way) = spare else { continue };
-            set.tags = set.tags & !(TAG_MASK << (16 * way)) | tag << (16 * way);
+            set.tags[way] = tag;
             set.states[way] = WEAKLY_TAKEN - u8::from(!taken);
             let base = self.base_index(address);
             self.base[base].tables_used = self.base[base].tables_used.max(table as u8 + 1);

@@ -273,6 +273,10 @@ impl CallStack {
 
     #[inline]
     fn pop_to(&mut self, depth: usize, notify: &mut impl FnMut(Transition)) {
-        self.frames.drain(depth.min(self.frames.len())..).rev().for_each(|frame| notify(Transition::Left(frame)));
+        while self.frames.len() > depth
+            && let Some(frame) = self.frames.pop()
+        {
+            notify(Transition::Left(frame));
+        }
     }
 }

@@ -15,7 +15,7 @@ use self::directory::Directory;
 pub(crate) use self::directory::tenure;
 use self::lane::{Lane, Paces};
 use self::waits::{Waits, may_wait};
-use super::pipeline::Decoder;
+use super::decoder::Decoder;
 use super::{Leg, Replay, Role, Work};
 use crate::Program;
 

@@ -18,11 +18,13 @@ pub struct LoopBuffer {
     /// The µops of the last iteration, and how many in a row had as many.
     length: u64,
     repeats: u32,
+    /// The time of an iteration, once it has taken over.
+    iteration: Ticks,
 }
 
 impl LoopBuffer {
     pub fn new(spec: &LoopBufferSpec, width: u32) -> Self {
-        Self { spec: spec.clone(), width, branch: 0, start: 0, length: 0, repeats: 0 }
+        Self { spec: spec.clone(), width, branch: 0, start: 0, length: 0, repeats: 0, iteration: 0 }
     }
 
     /// Notes a taken branch. `is_barred` says that something since the last call cannot run from here.
@@ -30,11 +32,18 @@ impl LoopBuffer {
     pub fn watch(&mut self, branch: u32, issued: u64, is_barred: bool) {
         let length = issued - self.start;
         if is_barred || length > self.spec.uops.into() {
-            (self.branch, self.start, self.length, self.repeats) = (branch, issued, 0, 0);
+            self.branch = branch;
+            self.start = issued;
+            self.length = 0;
+            self.repeats = 0;
         } else if branch == self.branch {
             let repeats = length == self.length && length >= self.spec.min_uops.into();
-            (self.start, self.length, self.repeats) =
-                (issued, length, if repeats { self.repeats.saturating_add(1) } else { 0 });
+            self.start = issued;
+            self.length = length;
+            self.repeats = if repeats { self.repeats.saturating_add(1) } else { 0 };
+            if self.repeats == ITERATIONS_TO_LOCK {
+                self.iteration = self.time_of(length as u32);
+            }
         }
     }
 
@@ -48,12 +57,14 @@ impl LoopBuffer {
         self.repeats >= ITERATIONS_TO_LOCK && issued - self.start <= self.length
     }
 
-    /// The time of an iteration, if `branch` ends one. The last copy of the loop and the first never share a cycle.
+    /// The time of an iteration, if `branch` ends one.
     pub fn turnaround(&self, branch: u32) -> Ticks {
-        if branch != self.branch {
-            return 0;
-        }
-        let uops = self.length as u32;
+        if branch == self.branch { self.iteration } else { 0 }
+    }
+
+    /// The last copy of the loop and the first never share a cycle.
+    #[cold]
+    fn time_of(&self, uops: u32) -> Ticks {
         let copies = self.spec.unroll.get((uops as usize).wrapping_sub(1)).copied().unwrap_or(1);
         cycles((uops * copies).div_ceil(self.width)) / Ticks::from(copies)
     }

@@ -17,21 +17,12 @@ use self::loop_buffer::LoopBuffer;
 use self::prediction::{Prediction, Stretch};
 use super::backend::Latencies;
 use super::clock::{CYCLE, Ticks, cycles, interval, later};
-use super::delivery::Phase;
+use super::memo::{Flow, Source};
 use super::plan::PieceId;
 use super::plan::bundle::Bundle;
 use super::uop_cache::{Residence, UopCache};
 use super::{Cause, Decoded};
 use crate::counting::{BranchOutcome, FetchMiss, Level};
-
-/// Where µops come from until something changes that.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Path {
-    Cache,
-    /// The decoders, until a branch is taken.
-    Decoders,
-    LoopBuffer,
-}
 
 #[derive(Clone, Debug)]
 pub struct Frontend {
@@ -44,19 +35,13 @@ pub struct Frontend {
     windows: u32,
     /// The µops issued up to that branch.
     issued_at_branch: u64,
-    phase: Phase,
-    path: Path,
+    flow: Flow,
     /// What held fetch up since the last bundle, if anything did.
     pub delay: Option<Cause>,
     /// The last piece; whether fetch left it by a branch, and whether it came from the decoders.
     pub previous: PieceId,
     has_branched: bool,
     was_decoded: bool,
-    /// Why the decoders took over, and the time that each of their stages has worked since.
-    reason: Cause,
-    predecoding: Ticks,
-    decoding: Ticks,
-
     loop_buffer: Option<LoopBuffer>,
     bars_loop_buffer: bool,
 }
@@ -64,7 +49,6 @@ pub struct Frontend {
 /// The model's figures, in ticks.
 #[derive(Clone, Debug)]
 struct Limits {
-    window: u64,
     queue: Ticks,
     run_ahead: Ticks,
     redirect: Ticks,
@@ -80,7 +64,6 @@ impl Frontend {
     pub fn new(model: &Model, decoded: &Decoded) -> Self {
         let Decoded { frontend: spec, core, additions, .. } = decoded;
         let limits = Limits {
-            window: spec.window.into(),
             queue: interval(core.width) * Ticks::from(spec.queue),
             run_ahead: cycles(spec.run_ahead),
             redirect: model.branch.as_ref().map_or(0, |branch| cycles(branch.redirect_penalty)),
@@ -98,16 +81,11 @@ impl Frontend {
             prediction: Prediction::new(model, spec, additions),
             windows: 0,
             issued_at_branch: 0,
-            phase: Phase::default(),
-            path: Path::Cache,
+            flow: Flow::default(),
             delay: None,
             previous: PieceId::default(),
             has_branched: true,
             was_decoded: false,
-            reason: Cause::UopCacheMiss,
-            predecoding: 0,
-            decoding: 0,
-
             loop_buffer: spec.loop_buffer.as_ref().map(|buffer| LoopBuffer::new(buffer, core.width)),
             bars_loop_buffer: false,
         }
@@ -146,7 +124,7 @@ impl Frontend {
         if self.loop_buffer_steers(bundle.end, issued) {
             return;
         }
-        let (time, cause) = self.prediction.time(stretch, bundle.departure, outcome);
+        let (time, cause) = self.prediction.time(stretch, &bundle.departure, outcome);
         let earliest_start = self.delivered - self.limits.run_ahead;
         self.predicted = later(self.predicted + time, earliest_start);
         let holds_fetch_up = self.predicted > self.delivered;
@@ -170,7 +148,7 @@ impl Frontend {
         if !buffer.holds(issued) {
             return false;
         }
-        self.path = Path::LoopBuffer;
+        self.flow.source = Source::LoopBuffer;
         !buffer.is_predicted()
     }
 
@@ -190,8 +168,7 @@ impl Frontend {
         self.delay = Some(cause);
         self.windows = 0;
         self.issued_at_branch = issued;
-        self.path = Path::Cache;
-        self.phase = Phase::default();
+        self.flow = Flow::default();
         self.bars_loop_buffer = true;
         self.prediction.restart(branch);
     }

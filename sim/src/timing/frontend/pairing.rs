@@ -16,7 +16,7 @@ pub struct Pairing {
 impl Pairing {
     /// The turns that go unused after `windows` that end in a taken branch: none or one.
     #[inline(always)]
-    pub fn wasted_turns(&mut self, windows: u32, branch: Departure) -> u32 {
+    pub fn wasted_turns(&mut self, windows: u32, branch: &Departure) -> u32 {
         let has_odd_one = self.has_odd_one ^ (windows % 2 == 1);
         let ends_pair = branch.calls | (branch.closes_loop & !self.has_called);
         self.has_called = branch.calls | (self.has_called & !branch.closes_loop);

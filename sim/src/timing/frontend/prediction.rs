@@ -66,7 +66,7 @@ impl Prediction {
 
     /// The time for a stretch of fetch, and what to blame if the core waits for it.
     #[inline(always)]
-    pub fn time(&mut self, stretch: Stretch, branch: Departure, outcome: BranchOutcome) -> (Ticks, Cause) {
+    pub fn time(&mut self, stretch: Stretch, branch: &Departure, outcome: BranchOutcome) -> (Ticks, Cause) {
         let Stretch { windows, uops, is_tight } = stretch;
         let is_first_level = outcome == BranchOutcome::FirstBtb;
         let bubbles = self.bubbles[usize::from(branch.is_indirect)][outcome as usize] + cycles(branch.bubbles.into());

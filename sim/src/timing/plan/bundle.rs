@@ -3,9 +3,10 @@
 //! The core dispatches, retires and charges a bundle as one. That, with what a bundle remembers of its delivery, about
 //! halves the time of a replay.
 
-use std::ops::{Index, Range};
+use std::ops::{Index, IndexMut, Range};
 
 use alignsim_traces::BlockId;
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::dataflow::{Action, Operation};
@@ -15,7 +16,7 @@ use crate::Program;
 use crate::timing::clock::CYCLE;
 use crate::timing::decode::Decoded;
 use crate::timing::decode::operands::{NOWHERE, Slot};
-use crate::timing::memo::Memo;
+use crate::timing::memo::{Lookup, Memos};
 use crate::timing::uop_cache::UopCache;
 
 /// The most pieces, and issue slots, in a bundle.
@@ -46,8 +47,13 @@ pub struct Bundle {
     pub operations: Range<u32>,
     /// Its pieces' places in the µop cache's table. The last one is repeated to fill up.
     pub entries: [u32; PIECES],
-    /// How it was last delivered: from the start of a cycle, and from anywhere else.
-    pub memos: [Memo; 2],
+    pub pieces: u8,
+    /// A bit for each piece that the one before it runs into.
+    run_into: u8,
+    /// How many blocks it has after its first.
+    pub later_blocks: u8,
+    pub lookup: Lookup,
+    pub memos: Memos,
     /// The low bits of the address after it, which tell one branch from another.
     pub end: u32,
     pub last_piece: PieceId,
@@ -62,6 +68,14 @@ pub struct Bundle {
     pub is_compiled: bool,
     /// The last block that followed it without a branch, and what the two make: [`BundleId::NONE`] if they do not fit.
     link: Option<(BlockId, BundleId)>,
+}
+
+impl Bundle {
+    /// The µop cache's number for the piece before the one at `place`, if fetch runs from it into that one.
+    #[inline]
+    pub fn entry_before(&self, place: usize) -> Option<u32> {
+        (self.run_into >> place & 1 == 1).then(|| self.entries[place - 1])
+    }
 }
 
 /// What is seldom needed of a bundle.
@@ -104,6 +118,13 @@ impl Index<BundleId> for Bundles {
     #[inline(always)]
     fn index(&self, id: BundleId) -> &Bundle {
         &self.all[id.index()]
+    }
+}
+
+impl IndexMut<BundleId> for Bundles {
+    #[inline(always)]
+    fn index_mut(&mut self, id: BundleId) -> &mut Bundle {
+        &mut self.all[id.index()]
     }
 }
 
@@ -182,16 +203,6 @@ impl Bundles {
         &self.contents[id.index()]
     }
 
-    pub fn memos(&mut self, id: BundleId) -> &mut [Memo; 2] {
-        &mut self.all[id.index()].memos
-    }
-
-    /// How many blocks a bundle has after its first.
-    pub fn later_blocks(&self, id: BundleId) -> u32 {
-        let pieces = self.contents(id).pieces();
-        pieces[..pieces.len() - 1].iter().filter(|&&piece| self.piece(piece).ends_block).count() as u32
-    }
-
     fn slots(&self, contents: &Contents) -> u8 {
         contents.pieces().iter().map(|&piece| self.piece(piece).slots).sum()
     }
@@ -210,7 +221,14 @@ impl Bundles {
     pub fn push(&mut self, contents: Contents) -> BundleId {
         let last_piece = contents.pieces[PIECES - 1];
         let last = self.piece(last_piece);
+        let neighbours = contents.pieces().iter().map(|&piece| self.piece(piece)).tuple_windows::<(_, _)>();
         self.all.push(Bundle {
+            pieces: contents.count,
+            run_into: (1..)
+                .zip(neighbours.clone())
+                .map(|(place, (one, next))| u8::from(one.runs_into(next)) << place)
+                .sum(),
+            later_blocks: neighbours.map(|(one, _)| u8::from(one.ends_block)).sum(),
             entries: contents.pieces.map(|piece| self.piece(piece).entry),
             end: last.addresses.end as u32,
             last_piece,

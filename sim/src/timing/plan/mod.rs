@@ -51,6 +51,15 @@ pub(super) struct Piece {
     pub windows_left: [u8; 2],
     /// Whether a loop that holds it cannot run from the loop buffer.
     pub bars_loop_buffer: bool,
+    /// Whether the byte after it lies in the fetch window where it starts.
+    ends_inside: bool,
+}
+
+impl Piece {
+    /// Whether `next` follows it in its fetch window.
+    pub fn runs_into(&self, next: &Self) -> bool {
+        self.ends_inside && self.addresses.end == next.addresses.start
+    }
 }
 
 /// What prediction needs to know of the branch that ends a block.
@@ -177,6 +186,7 @@ impl Pieces {
                     Ending::Inside | Ending::NearTarget => [0, 1],
                 },
                 bars_loop_buffer: microcode > 0 || units.iter().any(|unit| unit.form.stack == StackUse::Implicit),
+                ends_inside: (addresses.start ^ addresses.end) < decoded.frontend.window.into(),
                 addresses,
             });
             if rest.is_empty() {
