@@ -73,6 +73,9 @@ pub fn follow_routine(_routine: &Routine, _start: &Start, _most: usize) -> Resul
 }
 
 impl Launch {
+    /// Does nothing.
+    pub fn reload(&self) {}
+
     /// Fails, since the time could not be set beside a prediction.
     pub fn run(&self) -> Result<Usage, RunError> {
         Err(RunError::Start { program: self.command[0].to_string_lossy().into_owned(), error: unsupported() })

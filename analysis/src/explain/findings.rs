@@ -131,8 +131,17 @@ struct Lead {
     label: Option<Label>,
 }
 
+/// Tells whether both builds ran the function of a name, be it called or inlined.
+type RanInBoth<'a> = &'a (dyn Fn(&str) -> bool + Sync);
+
 /// The few places that account for each cause which is beyond `margin` cycles, and beyond the model's own error.
-pub(super) fn find(run: &Run, verdict: Verdict, causes: &Causes, margin: f64) -> Result<Found, Error> {
+pub(super) fn find(
+    run: &Run,
+    verdict: Verdict,
+    causes: &Causes,
+    margin: f64,
+    ran_in_both: RanInBoth,
+) -> Result<Found, Error> {
     let mut found = Found::default();
     if matches!(verdict, Verdict::Same | Verdict::Unexplained) {
         return Ok(found);
@@ -155,7 +164,7 @@ pub(super) fn find(run: &Run, verdict: Verdict, causes: &Causes, margin: f64) ->
             Some(Lead { kind: insight.kind, place: insight.place, cycles, label: Some(label) })
         });
         let unseen = unseen.filter(move |lead| lead.cycles.total() / cycles as f64 >= SHARE_OF_A_CAUSE);
-        leads(run, kind, cycles as f64, least).into_iter().chain(unseen)
+        leads(run, kind, cycles as f64, least, ran_in_both).into_iter().chain(unseen)
     });
     let leads = leads.sorted_by_key(|lead| Reverse(lead.cycles.total().abs() as u64)).unique_by(|lead| lead.place);
     let checked = leads.collect_vec().into_par_iter().map(|lead| Ok((is_guesswork(run, &lead)?, lead)));
@@ -186,7 +195,7 @@ fn home<'a>(run: &Run<'a>, place: usize) -> (usize, &'a Side<'a>, Region) {
 
 /// The largest parts of a cause of `total` cycles. Blame for a stall shifts between neighbours, so a loop counts only
 /// as far as its function does; and parts of the other sign, which others would only have to cancel, do not count.
-fn leads(run: &Run, kind: Kind, total: f64, least: f64) -> Vec<Lead> {
+fn leads(run: &Run, kind: Kind, total: f64, least: f64, ran_in_both: RanInBoth) -> Vec<Lead> {
     let part = |(place, split): (usize, &Split)| {
         let data = run.pair.counterparts[place].regions[NEW].iter().map(|&region| run.data_layout[region]).sum();
         let cycles = match kind {
@@ -206,11 +215,17 @@ fn leads(run: &Run, kind: Kind, total: f64, least: f64) -> Vec<Lead> {
     // Inlining moves work from one function to another, and then only code that both builds have says anything.
     let is_reshuffled = nets.filter(|&net| net < 0.0).sum::<f64>() < -0.5;
     let mut leads = Vec::new();
-    for mut parts in functions.into_values() {
+    for ((index, function), mut parts) in functions {
         let net: f64 = parts.iter().map(share).sum();
+        // A function that one build inlines has neither appeared nor gone; the call tree has what its work did.
+        let has_no_code_in = |side: usize| parts.iter().all(|lead| run.splits[lead.place].instructions[side] == 0.0);
+        let name = || run.pair.sides[index].trace.symbols().function(function).name();
+        if net < SHARE_OF_A_CAUSE || (has_no_code_in(OLD) || has_no_code_in(NEW)) && ran_in_both(&name()) {
+            continue;
+        }
         parts.sort_by(|a, b| share(b).total_cmp(&share(a)));
         let largest = share(&parts[0]);
-        parts.retain(|lead| net > 0.0 && share(lead) >= (SHARE_OF_A_FUNCTION * net).min(largest));
+        parts.retain(|lead| share(lead) >= (SHARE_OF_A_FUNCTION * net).min(largest));
         let excess = (parts.iter().map(share).sum::<f64>() / net).max(1.0);
         leads.extend(parts.into_iter().map(|lead| Lead { cycles: lead.cycles * excess.recip(), ..lead }));
     }

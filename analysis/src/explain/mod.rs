@@ -20,6 +20,8 @@ mod roots;
 mod run;
 mod uses;
 
+use std::sync::LazyLock;
+
 use alignsim_engine::{Counters, Progress};
 use alignsim_models::Processor;
 use alignsim_traces::{Trace, UnknownName};
@@ -234,17 +236,17 @@ fn conclude(inquiry: &Inquiry, run: &Run, totals: Totals) -> Result<Comparison, 
     let work = Interval { value: fraction(estimate.work.value - inner_layout), margin: fraction(estimate.work.margin) };
     let verdict = Verdict::new(change, work, fraction((causes.code_layout + causes.data_layout) as f64));
 
+    // The findings seldom need the tree, so it grows beside them.
+    let tree = LazyLock::new(|| Tree::new(run.pair, &run.contexts, &run.splits));
     let (tree, found) = rayon::join(
-        || Tree::new(run.pair, &run.contexts, &run.splits),
+        || &*tree,
         || {
-            let found = findings::find(run, verdict, &causes, estimate.work.margin)?;
+            let found = findings::find(run, verdict, &causes, estimate.work.margin, &|name| tree.ran_in_both(name))?;
             let remedies = fixes::propose(run.pair, &found.findings)?;
             Ok::<_, alignsim_engine::Error>((found, remedies))
         },
     );
-    let (mut found, (fixes, offsets)) = found?;
-    // A function that one build inlines has neither appeared nor gone; `changes` has what its work did.
-    found.findings.retain(|finding| !(finding.instructions.contains(&0) && tree.ran_in_both(&finding.place.function)));
+    let (found, (fixes, offsets)) = found?;
     let is_focused = inquiry.focus != Focus::Everything;
     let has_work = work.least_size() >= calls::SMALLEST_CHANGE;
     let system_calls = conditions::system_calls(sides);
@@ -267,11 +269,11 @@ fn conclude(inquiry: &Inquiry, run: &Run, totals: Totals) -> Result<Comparison, 
             findings: found.findings,
             fixes,
             offsets,
-            warnings: warnings(inquiry, run, &tree, system_calls),
+            warnings: warnings(inquiry, run, tree, system_calls),
             old: summary(OLD),
             new: summary(NEW),
         },
-        changes: if has_work { calls::changes(&tree, work.value, is_focused) } else { Vec::new() },
+        changes: if has_work { calls::changes(tree, work.value, is_focused) } else { Vec::new() },
         gate: inquiry.limit.map(|limit| Gate::new(limit, estimate.change)),
         focus: inquiry.focus.clone(),
         calls: is_focused.then(|| run.contexts.each_ref().map(|contexts| contexts.entries)),

@@ -64,9 +64,9 @@ impl Comparison {
         };
         let is_shown = explanation.fraction(explanation.causes.work).abs()
             >= SMALLEST_CULPRIT.max(SHARE_OF_THE_CHANGE * explanation.change.abs());
-        let margin = (explanation.random_layouts.high - explanation.random_layouts.low) / 2.0;
-        let may_be_noise =
-            |found: &Change| found.has_same_instructions() && explanation.fraction(found.work).abs() <= margin;
+        let may_be_noise = |found: &Change| {
+            found.has_same_instructions() && explanation.fraction(found.work).abs() <= explanation.margin
+        };
         self.changes
             .iter()
             .filter(|found| is_shown && !may_be_noise(found))

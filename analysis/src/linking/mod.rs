@@ -15,7 +15,7 @@ use std::process::ExitStatus;
 pub use self::builder::{Builder, Built, PLACEHOLDER};
 pub use self::map::{InputSection, LinkMap};
 pub use self::script::{Arrangement, Piece};
-pub(crate) use self::script::{LINE, Slot};
+pub(crate) use self::script::{LINE, PAGE, Slot};
 pub use self::stand::Stand;
 
 /// Why a program cannot be linked in another layout.

@@ -14,7 +14,7 @@ use super::{InputSection, LinkMap};
 /// The output section of a script.
 pub(super) const OUTPUT: &str = ".text.layout";
 pub(crate) const LINE: u64 = 64;
-const PAGE: u64 = 4096;
+pub(crate) const PAGE: u64 = 4096;
 /// A linker takes time in proportion to the patterns times the sections.
 const MOST_SHUFFLED: usize = 2000;
 /// The alignment of most functions, and so the step of random offsets.
@@ -79,7 +79,7 @@ pub(crate) struct Slot {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Arrangement {
     /// The bytes ahead of the first.
-    lead: u64,
+    pub(crate) lead: u64,
     pub(crate) slots: Vec<Slot>,
 }
 

@@ -1,5 +1,7 @@
 //! How well a model's estimates for kernels agree with their timings.
 
+use std::time::Instant;
+
 use alignsim_engine::timing::TimingError;
 use alignsim_models::Processor;
 use itertools::Itertools;
@@ -106,17 +108,18 @@ impl Outcome {
         (self.estimated / self.timed).ln()
     }
 
-    /// The simplest kernel found that disagrees in the same direction, and nearly as much.
+    /// The simplest kernel found that disagrees in the same direction, and nearly as much, by the `deadline`.
     ///
     /// `time` gives the cycles of an iteration of each of some kernels on the CPU.
     pub fn reduce<E: From<TimingError>>(
         &self,
         processor: &Processor,
+        deadline: Instant,
         mut time: impl FnMut(&[Kernel]) -> Result<Vec<Option<f64>>, E>,
     ) -> Result<Self, E> {
         let mut simplest = self.clone();
         'simplifying: loop {
-            for kernels in simplest.kernel.simpler().chunks(BATCH) {
+            for kernels in simplest.kernel.simpler().chunks(BATCH).take_while(|_| Instant::now() < deadline) {
                 let outcomes = Suite::new(kernels, &time(kernels)?).compare(processor)?;
                 if let Some(kept) = outcomes.into_iter().find(|own| own.disagreement() / self.disagreement() >= KEPT) {
                     simplest = Self { number: self.number, ..kept };
@@ -188,7 +191,9 @@ mod tests {
         let timed: Result<Vec<_>, TimingError> = time(&kernels);
         let outcomes = Suite::new(&kernels, &timed.unwrap()).compare(&model).unwrap();
         let worst = outcomes.iter().min_by(|one, other| one.error().total_cmp(&other.error())).unwrap();
-        let listing = worst.reduce(&model, time).unwrap().kernel.listing();
+        assert_eq!(worst.reduce(&model, Instant::now(), time).unwrap().kernel, worst.kernel);
+        let tomorrow = Instant::now() + std::time::Duration::from_secs(24 * 60 * 60);
+        let listing = worst.reduce(&model, tomorrow, time).unwrap().kernel.listing();
         assert_eq!(worst.family, Family::Calls);
         let mnemonics: Vec<_> = listing.iter().filter_map(|line| line.split_whitespace().nth(1)).collect();
         assert_eq!(mnemonics, ["call", "sub", "jne", "ret", "ret"]);

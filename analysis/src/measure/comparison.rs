@@ -19,7 +19,10 @@ pub(super) const RISK: f64 = 0.05;
 /// The core is taken to be idle in one run in so many at least, and is idle within this share of those runs' load.
 const IDLE_ONE_IN: usize = 20;
 const NEARLY_IDLE: f64 = 0.04;
-const MOST_ROUNDS: usize = 1000;
+const MOST_ROUNDS: usize = 2000;
+/// The warm-up, which also tells how long a round takes, has this many rounds or this part of the time.
+const MOST_WARMING_ROUNDS: u32 = 16;
+const WARMING_ONE_IN: u32 = 50;
 /// A prediction agrees if it is off by no more than this share of the measured change.
 const AGREEMENT: f64 = 0.25;
 
@@ -101,7 +104,7 @@ pub struct Measurement {
     pub runs: usize,
     /// How many of those runs had the core to themselves, if that was watched.
     pub quiet_runs: Option<usize>,
-    /// Whether the figures are from the quiet runs alone, as they are unless those were too few.
+    /// Whether the figures are from the quiet runs alone, as they are unless those were too few to settle them.
     pub only_quiet: bool,
 }
 
@@ -187,6 +190,12 @@ impl Comparison {
         Self { clock, rounds: samples[0].len(), resolution: plan.resolution, model: None, variants }
     }
 
+    /// The mean width of the intervals of the changes.
+    fn mean_width(&self) -> f64 {
+        let widths = self.variants[1..].iter().map(|timing| timing.change.high - timing.change.low);
+        widths.sum::<f64>() / (self.variants.len() - 1).max(1) as f64
+    }
+
     /// Sets a model's estimate of each variant's cycles beside its timing.
     pub fn add_prediction(&mut self, model: &str, cycles: &[u64]) {
         self.model = Some(model.to_owned());
@@ -219,8 +228,14 @@ impl Measurement {
     ) -> Result<Self, E> {
         // The number of rounds is fixed before any that counts, since stopping at a pleasing result would bias it.
         let began = Instant::now();
-        let warm_up: Duration = (0..names.len()).map(|index| Ok(run(index)?.0.wall)).sum::<Result<_, E>>()?;
-        let fitting = plan.duration.div_duration_f64(warm_up.max(began.elapsed())) as usize;
+        let mut warm_up = Duration::ZERO;
+        let mut warming_rounds = 0;
+        let most_warming = if plan.rounds.is_some() { Duration::ZERO } else { plan.duration / WARMING_ONE_IN };
+        while warming_rounds == 0 || warming_rounds < MOST_WARMING_ROUNDS && warm_up < most_warming {
+            warm_up += (0..names.len()).map(|index| Ok(run(index)?.0.wall)).sum::<Result<Duration, E>>()?;
+            warming_rounds += 1;
+        }
+        let fitting = plan.duration.div_duration_f64(warm_up.max(began.elapsed()) / warming_rounds) as usize;
         let needed = samples_needed(risk_of_each(names.len()));
         let rounds = plan.rounds.unwrap_or(fitting.clamp(needed.max(Self::FEWEST_ROUNDS), MOST_ROUNDS)).max(1);
 
@@ -240,13 +255,19 @@ impl Measurement {
         let is_quiet = |(_, load): &(Sample, Option<f64>)| most_load.is_some() && *load <= most_load;
         let quiet_rounds =
             |own: &Vec<_>| own.iter().zip(&runs[0]).filter(|(own, first)| is_quiet(own) && is_quiet(first)).count();
-        let only_quiet = runs.iter().all(|own| quiet_rounds(own) >= 2 * needed);
-        let kept = |own: &Vec<_>| own.iter().map(|run| (is_quiet(run) || !only_quiet).then(|| run.0.clone())).collect();
+        let compare = |keeps: &dyn Fn(&(Sample, Option<f64>)) -> bool| {
+            let kept = |own: &Vec<_>| own.iter().map(|run| keeps(run).then(|| run.0.clone())).collect();
+            Comparison::of(names, &runs.iter().map(kept).collect_vec(), plan)
+        };
+        let of_all = compare(&|_| true);
+        // Quiet runs are the truer ones, but a few of them say less than many others do.
+        let of_quiet = runs.iter().all(|own| quiet_rounds(own) >= 2 * needed).then(|| compare(&is_quiet));
+        let of_quiet = of_quiet.filter(|quiet| quiet.mean_width() <= of_all.mean_width().max(plan.resolution));
         Ok(Self {
-            comparison: Comparison::of(names, &runs.iter().map(kept).collect_vec(), plan),
+            only_quiet: of_quiet.is_some(),
+            comparison: of_quiet.unwrap_or(of_all),
             runs: rounds * names.len(),
             quiet_runs: most_load.map(|_| runs.iter().flatten().filter(|run| is_quiet(run)).count()),
-            only_quiet,
         })
     }
 }
@@ -314,6 +335,22 @@ mod tests {
         assert_eq!(verdicts(&take(true).comparison), [Verdict::Slower]);
         assert_eq!(verdicts(&take(false).comparison), [Verdict::TooNoisy]);
         assert!((70..110).contains(&take(true).quiet_runs.unwrap()));
+    }
+
+    #[test]
+    fn a_few_quiet_runs_give_way_to_many_that_say_more() {
+        let plan = Plan { rounds: Some(1000), duration: Duration::ZERO, resolution: 0.02, by_wall: false };
+        let mut rng = Pcg64::seed_from_u64(7);
+        let mut runs = 0;
+        let run = |_| {
+            runs += 1;
+            let crowding = if (1000..1120).contains(&runs) { 1.0 } else { 1.6 };
+            let cpu = Duration::from_secs_f64(crowding * rng.random_range(1.0..1.15));
+            Ok::<_, ()>((Sample { cpu, ..Sample::default() }, Some(crowding)))
+        };
+        let measurement = Measurement::take(&["one".into(), "copy".into()], plan, run, |_, _| {}).unwrap();
+        assert_eq!((measurement.quiet_runs, measurement.only_quiet), (Some(120), false));
+        assert_eq!(verdicts(&measurement.comparison), [Verdict::Same]);
     }
 
     #[test]

@@ -24,6 +24,17 @@ impl Amount for Counters {
     }
 }
 
+/// Measures stretches that nest.
+pub(super) trait Clock {
+    type Amount: Amount;
+    type Start;
+
+    fn start(&mut self) -> Self::Start;
+
+    /// Ends the innermost stretch, and adds what was spent in it to `sum`.
+    fn stop(&mut self, start: Self::Start, sum: &mut Self::Amount);
+}
+
 /// Something that can be on the stack, by its index in the trace or in [`Places`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Holder {
@@ -83,20 +94,20 @@ impl Depths {
     }
 }
 
-pub(super) struct Inclusive<'a, A> {
-    /// All that was spent so far. The listener moves it on.
-    pub clock: A,
-    pub arcs: Vec<Arc<A>>,
+pub(super) struct Inclusive<'a, C: Clock> {
+    /// The listener moves it on.
+    pub clock: C,
+    pub arcs: Vec<Arc<C::Amount>>,
     places: &'a Places<'a>,
-    zero: A,
+    zero: C::Amount,
     depths: Depths,
     indices: FxHashMap<Link, u32>,
     /// The arc of each frame.
     stack: Vec<u32>,
-    starts: Vec<A>,
+    starts: Vec<C::Start>,
     is_recursing: bool,
     /// What instructions spent themselves while their holder was on the stack further out, and so is in an arc.
-    twice: FxHashMap<Holder, A>,
+    twice: FxHashMap<Holder, C::Amount>,
 }
 
 /// One holder's share of the arcs.
@@ -109,10 +120,10 @@ pub(super) struct Held<A> {
     pub amount: A,
 }
 
-impl<'a, A: Amount> Inclusive<'a, A> {
-    pub fn new(places: &'a Places<'a>, functions: usize, zero: A) -> Self {
+impl<'a, A: Amount, C: Clock<Amount = A>> Inclusive<'a, C> {
+    pub fn new(places: &'a Places<'a>, functions: usize, clock: C, zero: A) -> Self {
         Self {
-            clock: zero.clone(),
+            clock,
             arcs: Vec::new(),
             places,
             zero,
@@ -146,7 +157,7 @@ impl<'a, A: Amount> Inclusive<'a, A> {
         self.stack.push(arc);
         self.is_recursing = !link.is_outermost();
         if link.outermost != 0 {
-            self.starts.push(self.clock.clone());
+            self.starts.push(self.clock.start());
         }
     }
 
@@ -155,9 +166,8 @@ impl<'a, A: Amount> Inclusive<'a, A> {
         let Some(arc) = self.stack.pop().map(|arc| &mut self.arcs[arc as usize]) else { return };
         arc.link.for_each_holder(self.places, |_, holder| *self.depths.of(holder) -= 1);
         cost.into_iter().for_each(|cost| arc.extremes.include(cost));
-        if let Some(start) = self.starts.last().filter(|_| arc.link.outermost != 0) {
-            arc.amount += &self.clock.since(start);
-            self.starts.truncate(self.starts.len() - 1);
+        if let Some(start) = self.starts.pop_if(|_| arc.link.outermost != 0) {
+            self.clock.stop(start, &mut arc.amount);
         }
         self.is_recursing = self.stack.last().is_some_and(|&top| !self.arcs[top as usize].link.is_outermost());
     }

@@ -1,7 +1,7 @@
 //! The search: first each hot section's offset in a line, on its own, and then whole arrangements.
 //!
-//! A model ranks close arrangements poorly, so the second step draws among offsets that are nearly as good and among
-//! orders. What comes out is varied enough for real timing to choose from.
+//! A model ranks close arrangements poorly, and cannot see all that the higher bits of an address do. So what goes on to
+//! real timing also varies in those bits, and half of it takes offsets that the model likes less.
 
 use std::path::Path;
 use std::time::Instant;
@@ -10,15 +10,15 @@ use alignsim_engine::{Error, Progress};
 use alignsim_models::Processor;
 use alignsim_traces::Trace;
 use itertools::Itertools;
-use rand::SeedableRng;
 use rand::seq::{IndexedRandom, SliceRandom};
+use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 use rayon::prelude::*;
 use serde::Serialize;
 
 use super::bench::Bench;
 use super::{Hot, TuningError};
-use crate::linking::{Arrangement, LINE, LinkError, LinkMap, Piece, Slot};
+use crate::linking::{Arrangement, LINE, LinkError, LinkMap, PAGE, Piece, Slot};
 
 /// Offsets are tried for so many sections at most, each with this share of the instructions.
 const MOST_TRIED: usize = 24;
@@ -26,8 +26,11 @@ const LEAST_SHARE: f64 = 0.003;
 const FINEST_STEP: u64 = 8;
 /// Offsets whose costs differ by less than this share of the run are as good as each other.
 const TIE: f64 = 0.004;
-/// So many arrangements are drawn for each that is wanted.
-const DRAWS_FOR_EACH: usize = 3;
+/// The same for a model that may be wrong, as a multiple of its typical error.
+const DOUBTFUL_TIE: f64 = 2.0;
+/// So many arrangements are drawn for each that is wanted, and for the best alone.
+const DRAWS_FOR_EACH: usize = 2;
+const DRAWS_FOR_THE_BEST: usize = 48;
 
 /// An arrangement, as the models see it.
 #[derive(Clone, Debug)]
@@ -77,6 +80,8 @@ pub struct Tuner<'a> {
     /// Where the output section starts.
     base: u64,
     most_padding: u64,
+    /// The models' typical error in the change between two layouts.
+    doubt: f64,
 }
 
 impl<'a> Tuner<'a> {
@@ -98,7 +103,8 @@ impl<'a> Tuner<'a> {
         let (pieces, movables): (Vec<_>, Vec<Movable>) = hot.pieces.iter().zip(&hot.shares).filter_map(movable).unzip();
         let base = movables.iter().map(|own| own.start - own.alignment).min().ok_or(LinkError::ScriptIgnored)?;
         let benches = traces.iter().map(|trace| Bench::new(trace, executable, processors)).try_collect()?;
-        Ok(Self { benches, pieces, movables, base, most_padding })
+        let doubt = processors.iter().map(|own| own.additions().uncertainty.least_effect()).fold(TIE, f64::max);
+        Ok(Self { benches, pieces, movables, base, most_padding, doubt })
     }
 
     /// The part of all instructions that it can move.
@@ -133,15 +139,37 @@ impl<'a> Tuner<'a> {
         Ok(())
     }
 
-    /// Up to `count` good arrangements, the best first. Fewer are drawn once the `deadline` has passed.
+    /// The arrangement that the models like best. Fewer are drawn once the `deadline` has passed.
+    pub fn best(&self, deadline: Instant) -> Result<Candidate, Error> {
+        let drawn = (0..DRAWS_FOR_THE_BEST as u64).map(|seed| self.draw(seed, TIE));
+        Ok(self.candidate(self.cheapest(drawn, 1, deadline)?.remove(0)))
+    }
+
+    /// Up to `count` arrangements for timing to choose from. Any start of the list is as varied as the whole.
     pub fn candidates(&self, count: usize, deadline: Instant) -> Result<Vec<Candidate>, Error> {
-        let drawn = (0..count * DRAWS_FOR_EACH).map(|seed| self.draw(seed as u64)).unique().collect_vec();
+        let draws = count.div_ceil(2) * DRAWS_FOR_EACH;
+        let of_kind = |first_seed: usize, tie: f64| {
+            let seeds = (first_seed as u64..).take(draws);
+            self.cheapest(seeds.map(|seed| self.shift(self.draw(seed, tie), seed)), count.div_ceil(2), deadline)
+        };
+        let mixed = of_kind(0, TIE)?.into_iter().interleave(of_kind(draws, DOUBTFUL_TIE * self.doubt)?);
+        Ok(mixed.unique().take(count).map(|arrangement| self.candidate(arrangement)).collect())
+    }
+
+    /// The best `count` of some arrangements, the best first. No more than those are tried after the `deadline`.
+    fn cheapest(
+        &self,
+        drawn: impl Iterator<Item = Arrangement>,
+        count: usize,
+        deadline: Instant,
+    ) -> Result<Vec<Arrangement>, Error> {
+        let drawn = drawn.unique().collect_vec();
         let scored =
             drawn.into_iter().enumerate().par_bridge().filter(|(rank, _)| *rank < count || Instant::now() < deadline);
         let scored = scored.map(|(rank, arrangement)| Ok((self.cost(&arrangement)?, rank, arrangement)));
         let mut scored = scored.collect::<Result<Vec<_>, Error>>()?;
         scored.sort_by(|one, other| one.0.total_cmp(&other.0).then(one.1.cmp(&other.1)));
-        Ok(scored.into_iter().take(count).map(|(.., arrangement)| self.candidate(arrangement)).collect())
+        Ok(scored.into_iter().take(count).map(|(.., arrangement)| arrangement).collect())
     }
 
     /// The sections whose offsets matter, where the plain build has them in their lines.
@@ -182,11 +210,11 @@ impl<'a> Tuner<'a> {
         self.pieces[piece].section.range.start % LINE
     }
 
-    /// The first draw has the best offsets, and the hottest sections first.
-    fn draw(&self, seed: u64) -> Arrangement {
+    /// Takes offsets that cost within `tie` of the best. The first draw has the best, and the hottest sections first.
+    fn draw(&self, seed: u64, tie: f64) -> Arrangement {
         let mut dice = Pcg64::seed_from_u64(seed);
         let slot = |(piece, own): (usize, &Movable)| {
-            let good = own.costs.iter().take_while(|(_, cost)| *cost < own.costs[0].1 + TIE).collect_vec();
+            let good = own.costs.iter().take_while(|(_, cost)| *cost < own.costs[0].1 + tie).collect_vec();
             let chosen = if seed == 0 { good.first() } else { good.choose(&mut dice) };
             Slot { piece, offset: chosen.map(|&&(offset, _)| offset) }
         };
@@ -197,10 +225,23 @@ impl<'a> Tuner<'a> {
         self.within_budget(Arrangement::new(slots))
     }
 
+    /// Moves all of an arrangement on by some lines, within a page and the budget. The first stays.
+    fn shift(&self, mut arrangement: Arrangement, seed: u64) -> Arrangement {
+        let spare = self.budget(&arrangement) - self.padding(&arrangement);
+        let most_lines = if seed == 0 { 0 } else { spare.min(PAGE - LINE) / LINE };
+        arrangement.lead = LINE * Pcg64::seed_from_u64(!seed).random_range(0..=most_lines);
+        arrangement
+    }
+
+    /// The most padding for sections in this order, with what their alignment takes.
+    fn budget(&self, arrangement: &Arrangement) -> u64 {
+        let unpadded = Arrangement::new(arrangement.slots.iter().map(|slot| Slot { offset: None, ..*slot }).collect());
+        self.padding(&unpadded).saturating_add(self.most_padding)
+    }
+
     /// Gives up the offsets that matter least until the padding is within the budget.
     fn within_budget(&self, mut arrangement: Arrangement) -> Arrangement {
-        let unpadded = Arrangement::new(arrangement.slots.iter().map(|slot| Slot { offset: None, ..*slot }).collect());
-        let most = self.padding(&unpadded).saturating_add(self.most_padding);
+        let most = self.budget(&arrangement);
         while self.padding(&arrangement) > most {
             let pinned = arrangement.slots.iter_mut().filter(|slot| slot.offset.is_some());
             let least = pinned
@@ -217,7 +258,7 @@ impl<'a> Tuner<'a> {
 
     /// Where the linker will put each slot's section.
     fn starts(&self, arrangement: &Arrangement) -> Vec<u64> {
-        let mut cursor = self.base;
+        let mut cursor = self.base + arrangement.lead;
         let place = |slot: &Slot| {
             let padding = slot.offset.map_or(0, |offset| offset.wrapping_sub(cursor) % LINE);
             let start = (cursor + padding).next_multiple_of(self.movables[slot.piece].alignment);

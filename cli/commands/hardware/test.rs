@@ -22,6 +22,8 @@ const LEAST_REDUCED: f64 = 0.1;
 /// After this long a reduction stops with what it has.
 const REDUCTION_TIME: Duration = Duration::from_secs(20);
 const MOST_LINES: usize = 40;
+/// What a spreadsheet may put between the cells of saved timings.
+const SEPARATORS: &[u8] = b",;\t|";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -88,11 +90,7 @@ impl Arguments {
         let (progress, mut reduced) = (Progress::new("reducing"), Vec::new());
         for outcome in worst.unique_by(|outcome| outcome.number).take(self.reduce.into()) {
             progress.set(reduced.len() as u64, self.reduce.into());
-            let began = Instant::now();
-            let outcome = outcome.reduce(&named.model, |kernels| match began.elapsed() < REDUCTION_TIME {
-                true => bench::time_kernels(kernels),
-                false => Ok(vec![None; kernels.len()]),
-            })?;
+            let outcome = outcome.reduce(&named.model, Instant::now() + REDUCTION_TIME, bench::time_kernels)?;
             reduced.push(Reduced { listing: outcome.kernel.listing(), outcome });
         }
         drop(progress);
@@ -134,7 +132,9 @@ pub fn suite(kernels: &[Kernel], cycles: &[Option<f64>]) -> Result<Suite> {
 
 fn load(path: &Path) -> Result<(Vec<Kernel>, Vec<Option<f64>>)> {
     let text = read_text(path)?;
-    let mut table = csv::ReaderBuilder::new().trim(csv::Trim::All).from_reader(text.as_bytes());
+    let text = text.trim_start().to_lowercase();
+    let separator = text.bytes().find(|byte| SEPARATORS.contains(byte)).unwrap_or(b',');
+    let mut table = csv::ReaderBuilder::new().delimiter(separator).trim(csv::Trim::All).from_reader(text.as_bytes());
     let rows: Vec<Saved> =
         table.deserialize().collect::<Result<_, _>>().context("`sim model test --save` did not write it")?;
     let loops = rows.iter().map(|row| row.number.saturating_add(1)).max().context("it has no rows")?;

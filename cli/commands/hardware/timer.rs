@@ -8,12 +8,15 @@ use crate::output::Progress;
 
 /// A program that takes more processor time than this for each second uses several cores.
 const ONE_CORE: f64 = 1.05;
+/// A program that stays in its place gets fresh pages after so many runs.
+const RUNS_BETWEEN_RELOADS: usize = 16;
 
-/// What to time. `prepare` runs before each run of a variant, which is then all its launches in turn.
+/// What to time. A run of a variant is all its launches in turn.
 pub struct Race<'a> {
     pub names: &'a [String],
     pub launches: &'a dyn Fn(usize) -> &'a [Launch],
-    pub prepare: &'a dyn Fn(usize) -> Result<()>,
+    /// Puts a fresh copy of a variant in place, before each run. Without it, each has a place of its own.
+    pub install: Option<&'a dyn Fn(usize) -> Result<()>>,
 }
 
 impl Race<'_> {
@@ -23,7 +26,16 @@ impl Race<'_> {
         let mut warm_ups = self.names.len();
         let mut is_serial = true;
         let mut sibling = None;
-        let run = |index| {
+        let mut runs = vec![0_usize; self.names.len()];
+        let run = |index: usize| {
+            match self.install {
+                Some(install) => install(index)?,
+                None if runs[index].is_multiple_of(RUNS_BETWEEN_RELOADS) => {
+                    (self.launches)(index).iter().for_each(Launch::reload);
+                }
+                None => {}
+            }
+            runs[index] += 1;
             let (sample, load) = self.sample(index, sibling.as_ref())?;
             if warm_ups > 0 {
                 warm_ups -= 1;
@@ -36,7 +48,6 @@ impl Race<'_> {
     }
 
     fn sample(&self, index: usize, sibling: Option<&Sibling>) -> Result<(Sample, Option<f64>)> {
-        (self.prepare)(index)?;
         let before = sibling.map(Sibling::load);
         let mut sample = Sample::default();
         for launch in (self.launches)(index) {

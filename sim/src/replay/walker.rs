@@ -151,10 +151,8 @@ impl<'a> Walker<'a> {
             let previous = previous.filter(|(earlier, standing)| *earlier == thread && standing.is_warm);
             let takes_stall = previous.map_or(standing.counts(), |(_, previous)| previous.is_selected);
             for (observer, (logs, evictions)) in observers.iter_mut().zip(&mut logs) {
-                let incidents = logs.each_mut().map(|log| {
-                    let count = log.iter().take_while(|incident| incident.site.position <= position).count();
-                    log.split_off(..count).unwrap_or_default()
-                });
+                let [branches, memory, core] = logs;
+                let incidents = [up_to(position, branches), up_to(position, memory), up_to(position, core)];
                 let count = evictions.iter().take_while(|eviction| eviction.site.position <= position).count();
                 let evictions = evictions.split_off(..count).unwrap_or_default();
                 if standing.counts() {
@@ -186,6 +184,13 @@ impl<'a> Walker<'a> {
     pub fn finish(self, observers: &mut [impl Observer]) -> Result<(), Error> {
         self.tracker.finish(|thread, transition| notifier(thread, true, observers)(transition))
     }
+}
+
+/// Takes the incidents of the blocks up to `position` off a log.
+#[inline(always)]
+fn up_to<'a>(position: u32, log: &mut &'a [Incident]) -> &'a [Incident] {
+    let count = log.iter().take_while(|incident| incident.site.position <= position).count();
+    log.split_off(..count).unwrap_or_default()
 }
 
 /// Passes the transitions of a thread on, if it is replayed.

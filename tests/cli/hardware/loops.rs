@@ -41,6 +41,9 @@ fn saved_timings_give_the_report_that_timing_gave() {
     let shop = Workshop::new();
     let timed = shop.json("sim model test --loops 7 --reduce 0 --save here.csv --model zen3");
     assert_eq!(shop.json("sim model test --timings here.csv --model zen3"), timed);
+    let saved = std::fs::read_to_string(shop.path("here.csv")).unwrap();
+    shop.write("resaved.csv", format!("\u{feff}\r\n{}", saved.to_uppercase().replace(',', ";").replace('\n', "\r\n")));
+    assert_eq!(shop.json("sim model test --timings resaved.csv --model zen3"), timed);
     shop.write("stale.csv", "seed,number,offset,code,cycles\r\n1,0,8,00000000,1.0\r\n");
     assert_contains(&shop.fail(2, "sim model test --timings stale.csv"), "loop 0 is not the one");
 }

@@ -5,6 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::sys::personality::{self, Persona};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
@@ -14,6 +15,8 @@ use super::{Launch, RunError, Usage};
 
 /// How much of a failed program's stderr is quoted.
 const QUOTED_BYTES: i64 = 600;
+/// A larger file would take longer to read than to time.
+const MOST_RELOADED_BYTES: u64 = 64 << 20;
 
 impl Launch {
     /// Runs it once. No other thread may wait for a child meanwhile, or that child's time is counted too.
@@ -40,6 +43,22 @@ impl Launch {
             return Err(RunError::Failed { program: program(), status, stderr: tail(&mut stderr) });
         }
         Ok(Usage { wall, cpu, counters: events.read() })
+    }
+
+    /// Has the kernel read the program's file afresh, into other physical pages. Where those lie, and how they were
+    /// filled, can make one of two equal files a few percent slower for as long as they stay cached.
+    pub fn reload(&self) {
+        let reload = |path| {
+            let mut file = File::open(path)?;
+            if file.metadata()?.len() <= MOST_RELOADED_BYTES {
+                file.sync_data()?;
+                posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
+                io::copy(&mut file, &mut io::sink())?;
+            }
+            io::Result::Ok(())
+        };
+        // A file that cannot be read keeps its pages, and its run says whether it can be started.
+        let _ = crate::find_program(&self.command[0]).map(reload);
     }
 
     fn command(&self) -> Result<Command, RunError> {

@@ -73,10 +73,6 @@ fn growth(node: &Node) -> f64 {
     node.builds[NEW].inclusive.cycles - node.builds[OLD].inclusive.cycles
 }
 
-fn has_run(tally: &Tally) -> bool {
-    tally.inclusive.instructions > 0.0
-}
-
 /// For each node, how many times as often the new build entered it, as far as that can be told.
 fn repeats(tree: &Tree) -> Vec<f64> {
     let mut repeats = vec![1.0; tree.nodes.len()];
@@ -122,17 +118,13 @@ fn holders_of_moved_calls(tree: &Tree) -> Vec<Option<usize>> {
 /// For each node, the cycles that it passes to its parent, and those that it keeps.
 fn blame(tree: &Tree) -> Vec<(f64, f64)> {
     let repeats = repeats(tree);
-    let mut ran = vec![[false; 2]; tree.names.len()];
-    for (node, side) in tree.nodes.iter().cartesian_product([OLD, NEW]) {
-        ran[node.name][side] |= has_run(&node.builds[side]);
-    }
-    let is_in_both = |node: &Node| node.builds.iter().all(has_run);
+    let is_in_both = |node: &Node| node.builds.iter().all(Tally::has_run);
     let holders = holders_of_moved_calls(tree);
     let mut from_callees = vec![0.0; tree.nodes.len()];
     let mut blame = vec![(0.0, 0.0); tree.nodes.len()];
     for (index, node) in tree.nodes.iter().enumerate().skip(1).rev() {
         let held = node.builds[NEW].own.cycles - node.builds[OLD].own.cycles + from_callees[index];
-        let is_added_or_removed = ran[node.name] != [true; 2] && is_in_both(&tree.nodes[node.parent]);
+        let is_added_or_removed = tree.names[node.name].has_run != [true; 2] && is_in_both(&tree.nodes[node.parent]);
         // The outermost function has nobody to blame.
         let passed = match () {
             () if !tree.names[node.name].is_own && node.parent != 0 => held,

@@ -53,6 +53,12 @@ pub(super) struct Tally {
     pub size: usize,
 }
 
+impl Tally {
+    pub fn has_run(&self) -> bool {
+        self.inclusive.instructions > 0.0
+    }
+}
+
 pub(super) struct Node {
     pub parent: usize,
     pub name: usize,
@@ -64,6 +70,8 @@ pub(super) struct Name {
     /// As a symbol or the debugging information has it.
     pub full: String,
     pub is_own: bool,
+    /// In each build, on any path of calls.
+    pub has_run: [bool; 2],
 }
 
 pub(in crate::explain) struct Tree<'a> {
@@ -80,7 +88,7 @@ impl<'a> Tree<'a> {
     pub fn new(pair: &Pair<'a>, contexts: &[Contexts; 2], splits: &[Split]) -> Self {
         let mut tree = Self {
             nodes: vec![Node { parent: 0, name: 0, builds: Default::default() }],
-            names: vec![Name { bare: "all".to_owned(), full: "all".to_owned(), is_own: false }],
+            names: vec![Name { bare: "all".to_owned(), full: "all".to_owned(), is_own: false, has_run: [false; 2] }],
             lines: Default::default(),
             name_of: FxHashMap::default(),
             children: FxHashMap::default(),
@@ -94,6 +102,8 @@ impl<'a> Tree<'a> {
                 let tally = &mut tree.nodes[index].builds[side];
                 tally.inclusive.add(tally.own);
                 let inclusive = tally.inclusive;
+                let has_run = tally.has_run();
+                tree.names[tree.nodes[index].name].has_run[side] |= has_run;
                 if index != parent {
                     tree.nodes[parent].builds[side].inclusive.add(inclusive);
                 }
@@ -127,14 +137,12 @@ impl<'a> Tree<'a> {
 
     /// Whether both builds ran a function, be it called or inlined.
     pub fn ran_in_both(&self, function: &str) -> bool {
-        let Some(&name) = self.name_of.get(&frame_name(function)) else { return false };
-        let frames = || self.nodes.iter().filter(|node| node.name == name);
-        [OLD, NEW].into_iter().all(|side| frames().any(|node| node.builds[side].inclusive.instructions > 0.0))
+        self.name_of.get(&frame_name(function)).is_some_and(|&name| self.names[name].has_run == [true; 2])
     }
 
     fn name(&mut self, full: &str, owns: impl FnOnce(&str) -> bool) -> usize {
         let index = *self.name_of.entry(frame_name(full)).or_insert_with_key(|bare| {
-            self.names.push(Name { bare: bare.clone(), full: stem(full), is_own: false });
+            self.names.push(Name { bare: bare.clone(), full: stem(full), is_own: false, has_run: [false; 2] });
             self.names.len() - 1
         });
         let name = &mut self.names[index];

@@ -1,6 +1,7 @@
 //! The exact call profile. Its memory grows with the code that ran and its calling contexts, not with the calls made.
 
 mod callgrind;
+mod journal;
 mod rows;
 
 use std::collections::BTreeMap;
@@ -10,6 +11,7 @@ use alignsim_engine::{Counter, Counters, Error, Frame, Origin};
 use alignsim_traces::{BlockId, FunctionId, ThreadId};
 use rustc_hash::FxHashMap;
 
+use self::journal::Journal;
 pub use self::rows::{By, Order, Row};
 use super::inclusive::{Arc, Held, Holder, Inclusive};
 use super::places::Places;
@@ -70,7 +72,12 @@ pub fn profile(subject: Subject<'_>, with_tree: bool) -> Result<Profile<'_>, Err
     let mut profiler = Profiler {
         subject: &subject,
         places: &places,
-        inclusive: Inclusive::new(&places, subject.trace.symbols().functions().len(), subject.no_counts()),
+        inclusive: Inclusive::new(
+            &places,
+            subject.trace.symbols().functions().len(),
+            Journal::new(subject.no_counts()),
+            subject.no_counts(),
+        ),
         tree: with_tree.then(|| TreeBuilder::new(&places)),
         own: vec![Vec::new(); places.all.len()],
         executions: vec![0; program.blocks.len()],
@@ -87,7 +94,8 @@ pub fn profile(subject: Subject<'_>, with_tree: bool) -> Result<Profile<'_>, Err
         });
     }
     let (tree, held) = (tree.map(|tree| tree.finish(subject.trace)), inclusive.held());
-    let Inclusive { clock: total, arcs, .. } = inclusive;
+    let total = inclusive.clock.total();
+    let arcs = inclusive.arcs;
     let (regions, set_apart) = (stretches.regions, stretches.set_apart);
     Ok(Profile { total, regions, set_apart, tree, subject, places, own, held, arcs, threads })
 }
@@ -95,7 +103,7 @@ pub fn profile(subject: Subject<'_>, with_tree: bool) -> Result<Profile<'_>, Err
 struct Profiler<'a> {
     subject: &'a Subject<'a>,
     places: &'a Places<'a>,
-    inclusive: Inclusive<'a, Counters>,
+    inclusive: Inclusive<'a, Journal>,
     tree: Option<TreeBuilder<'a>>,
     own: Vec<Counts>,
     executions: Vec<u64>,
@@ -109,7 +117,7 @@ struct Profiler<'a> {
 impl Profiler<'_> {
     fn end_turn(&mut self) {
         if let Some((thread, start)) = self.running.take() {
-            *self.threads.entry(thread).or_default() += &self.inclusive.clock.since(&start);
+            *self.threads.entry(thread).or_default() += &self.inclusive.clock.total().since(&start);
         }
     }
 
@@ -138,7 +146,7 @@ impl Listener for Profiler<'_> {
 
     fn thread(&mut self, thread: ThreadId) {
         self.end_turn();
-        self.running = Some((thread, self.inclusive.clock.clone()));
+        self.running = Some((thread, self.inclusive.clock.total()));
     }
 
     #[inline]
@@ -156,7 +164,7 @@ impl Listener for Profiler<'_> {
     #[inline]
     fn block(&mut self, id: BlockId, fixed: &[(Counter, u64)]) {
         self.executions[id.index()] += 1;
-        add(&mut self.inclusive.clock, fixed);
+        self.inclusive.clock.add(fixed);
         if self.inclusive.is_recursing() {
             self.note_block(id);
         }
@@ -165,12 +173,12 @@ impl Listener for Profiler<'_> {
     #[inline]
     fn count(&mut self, instruction: u32, counter: Counter, amount: u64) {
         let place = self.places.of(instruction);
-        self.inclusive.clock[counter] += amount;
+        self.inclusive.clock.add(&[(counter, amount)]);
         self.inclusive.note(place, |counters| counters[counter] += amount);
         add_to(&mut self.own[place], counter, amount);
     }
 
-    #[inline]
+    #[inline(always)]
     fn spend(&mut self, instruction: u32, cost: u64) {
         self.tree.iter_mut().for_each(|tree| tree.spend(self.places.of(instruction), cost));
     }

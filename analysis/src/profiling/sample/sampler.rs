@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::timer::{Schedule, Spacing, Timer, rivals};
 use super::{Request, Subject};
-use crate::profiling::inclusive::{Amount, Inclusive};
+use crate::profiling::inclusive::{Amount, Clock, Inclusive};
 use crate::profiling::places::Places;
 use crate::profiling::timeline::Listener;
 use crate::profiling::tree::TreeBuilder;
@@ -35,6 +35,21 @@ impl Amount for Seen {
     #[inline]
     fn since(&self, earlier: &Self) -> Self {
         Self { cost: self.cost - earlier.cost, samples: self.samples - earlier.samples }
+    }
+}
+
+impl Clock for Seen {
+    type Amount = Self;
+    type Start = Self;
+
+    #[inline]
+    fn start(&mut self) -> Self {
+        *self
+    }
+
+    #[inline]
+    fn stop(&mut self, start: Self, sum: &mut Self) {
+        *sum += &self.since(&start);
     }
 }
 
@@ -90,7 +105,7 @@ impl<'a> Sampler<'a> {
     pub fn new(subject: &Subject<'a>, places: &'a Places<'a>, request: &'a Request, timer: Timer) -> Self {
         let functions = subject.trace.symbols().functions().len();
         Self {
-            inclusive: Inclusive::new(places, functions, Seen::default()),
+            inclusive: Inclusive::new(places, functions, Seen::default(), Seen::default()),
             tree: request.with_tree.then(|| TreeBuilder::new(places)),
             own: vec![Seen::default(); places.all.len()],
             functions: vec![FunctionLog::default(); functions],

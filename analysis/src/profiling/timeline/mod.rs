@@ -172,7 +172,7 @@ impl<'a, L: Listener> Timeline<'a, L> {
         Some(activation)
     }
 
-    #[inline]
+    #[inline(always)]
     fn charge(&mut self, instruction: u32, counter: Counter, amount: u64) {
         self.gate.count(counter, amount);
         if self.gate.is_open() {
@@ -217,9 +217,8 @@ impl<L: Listener> Observer for Timeline<'_, L> {
         self.run_on(execution.thread);
         let all = execution.block.instructions.clone();
         if let Some(branch) = self.last_instruction {
-            for late in execution.incidents().filter(|incident| !all.contains(&incident.site.instruction)) {
-                self.charge(branch, late.counter, late.amount);
-            }
+            let late = execution.incidents().filter(|incident| !all.contains(&incident.site.instruction));
+            late.for_each(|late| self.charge(branch, late.counter, late.amount));
         }
         self.settle();
         self.listener.watch(execution);
@@ -240,14 +239,14 @@ impl<L: Listener> Observer for Timeline<'_, L> {
                 }
             });
         }
-        for incident in execution.incidents() {
+        execution.incidents().for_each(|incident| {
             if counted.contains(&incident.site.instruction) {
                 self.charge(incident.site.instruction, incident.counter, incident.amount);
             } else if self.last_instruction.is_none() && counted == all {
                 // The branch to blame is another thread's.
                 self.charge(all.start, incident.counter, incident.amount);
             }
-        }
+        });
         self.last_instruction = (counted.end == all.end).then(|| all.end - 1);
     }
 

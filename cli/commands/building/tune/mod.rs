@@ -68,7 +68,7 @@ pub struct Arguments {
     #[arg(long, value_name = "SECONDS", default_value_t = 40)]
     time: u32,
     /// How many layouts to link and time at most
-    #[arg(long, value_name = "N", default_value_t = 18, value_parser = clap::value_parser!(u8).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 27, value_parser = clap::value_parser!(u8).range(1..))]
     finalists: u8,
     /// Go by the models alone, as for a CPU other than this one
     #[arg(long)]
@@ -100,9 +100,9 @@ impl Program<'_> {
 
     fn time(&self, builds: &[&Built], duration: Duration) -> Result<Measurement> {
         let names = (0..builds.len()).map(|index| index.to_string()).collect_vec();
-        let prepare = &|index: usize| Ok(self.stand.install(builds[index])?);
+        let install = &|index: usize| Ok(self.stand.install(builds[index])?);
         let plan = Plan { rounds: None, duration, resolution: RESOLUTION, by_wall: false };
-        Race { names: &names, launches: &|_| &self.launches, prepare }.run(plan)
+        Race { names: &names, launches: &|_| &self.launches, install: Some(install) }.run(plan)
     }
 }
 
@@ -220,9 +220,11 @@ impl Arguments {
         if self.stable {
             return Ok(vec![tuner.pinned()]);
         }
-        let mut candidates = tuner.candidates(self.finalists.into(), deadline)?;
-        candidates.truncate(if self.no_timing { 1 } else { candidates.len() });
-        Ok(candidates)
+        Ok(if self.no_timing {
+            vec![tuner.best(deadline)?]
+        } else {
+            tuner.candidates(self.finalists.into(), deadline)?
+        })
     }
 
     /// Really links the best candidates, for as long as there is time.

@@ -70,11 +70,12 @@ pub fn measure(arguments: &Arguments, layouts: u64, model: &NamedModel) -> Resul
     drop(progress);
 
     let names = variants.iter().map(|variant| variant.name.clone()).collect_vec();
-    let prepare = &|index: usize| Ok(variants[index].stand.install(&variants[index].built)?);
-    let race = Race { names: &names, launches: &|index| slice::from_ref(variants[index].launch), prepare };
+    let install = &|index: usize| Ok(variants[index].stand.install(&variants[index].built)?);
+    let race =
+        Race { names: &names, launches: &|index| slice::from_ref(variants[index].launch), install: Some(install) };
     let mut measurement = race.run(arguments.plan())?;
     arguments.add_prediction(&mut measurement, model, |index| {
-        prepare(index).and_then(|()| predict(variants[index].launch, model))
+        install(index).and_then(|()| predict(variants[index].launch, model))
     });
     Ok(AcrossLayouts::new(templates, measurement))
 }

@@ -107,7 +107,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     let variants = Variants::prepare(arguments)?;
     let launches = &|index| slice::from_ref(&variants.launches[index]);
-    let mut measurement = Race { names: &variants.names, launches, prepare: &|_| Ok(()) }.run(arguments.plan())?;
+    let mut measurement = Race { names: &variants.names, launches, install: None }.run(arguments.plan())?;
     let is_short = |timing: &Timing| timing.time.median < SHORTEST_RUN.as_secs_f64();
     if measurement.comparison.clock != Clock::Cycles && measurement.comparison.variants.iter().any(is_short) {
         output::warning("a run took under 1 ms, which mostly times the start of a process; give it more work");

@@ -31,7 +31,7 @@ impl Confirmed {
         let Some(launches) = launches else { return Ok(Self { comparison, confirmation: None }) };
         let builds = [&comparison.explanation.old, &comparison.explanation.new];
         let names = builds.map(|build| build.name.clone());
-        let race = Race { names: &names, launches: &|index| slice::from_ref(&launches[index]), prepare: &|_| Ok(()) };
+        let race = Race { names: &names, launches: &|index| slice::from_ref(&launches[index]), install: None };
         let mut measurement = race.run(PLAN)?;
         measurement
             .comparison
