@@ -213,7 +213,10 @@ impl Hierarchy {
             observer.wrote(T::ID, last - first + 1, is_last);
         } else {
             let bits = self.cache::<T>().rules.line_bits;
-            (first >> bits..=last >> bits).for_each(|_| observer.read(T::ID, 1 << bits, is_last));
+            observer.read(T::ID, 1 << bits, is_last);
+            for _ in first >> bits..last >> bits {
+                observer.read(T::ID, 1 << bits, is_last);
+            }
         }
         if is_last {
             return FROM_MEMORY;

@@ -21,13 +21,12 @@ use crate::commands::hardware::prediction::{record, replay};
 use crate::commands::hardware::timer::Race;
 use crate::output::{self, Format, Progress, text, write_file};
 
-/// The shares of the time that the search, the links and the timing may take.
+/// The shares of the time that the search and the links may take. Timing has what they leave, and at least its own.
 const SEARCHING: f64 = 0.3;
 const LINKING: f64 = 0.5;
 const TIMING: f64 = 0.6;
 /// Each heat keeps one finalist in so many. The last times the winner afresh, so that its luck is not counted as a gain.
 const ONE_IN_KEPT: usize = 3;
-const HEATS: u32 = 4;
 /// The least change that timing tells from none.
 const RESOLUTION: f64 = 0.002;
 /// Below this share of the instructions, a user should hear what is out of reach.
@@ -154,10 +153,13 @@ fn tune(arguments: &Arguments, models: &[NamedModel], stand: &Stand) -> Result<(
             text::percent(tuner.share())
         ));
     }
+    let began = Instant::now();
     let candidates = arguments.search(&mut tuner)?;
     let finalists = arguments.link(&mut program, candidates)?;
     let tried = finalists.len();
-    let (mut winner, built, timed) = arguments.choose(&program, &plain, finalists)?;
+    let timing =
+        arguments.part_of_the_time(1.0).saturating_sub(began.elapsed()).max(arguments.part_of_the_time(TIMING));
+    let (mut winner, built, timed) = arguments.choose(&program, &plain, finalists, timing)?;
 
     let before = program.cycles(&plain, models)?;
     let after = program.cycles(&built, models)?;
@@ -249,8 +251,11 @@ impl Arguments {
         program: &Program,
         plain: &Built,
         mut finalists: Vec<(Candidate, Built)>,
+        timing: Duration,
     ) -> Result<(Candidate, Built, Option<Timed>)> {
-        let heat = self.part_of_the_time(TIMING) / HEATS;
+        let fields =
+            std::iter::successors(Some(finalists.len()), |&field| (field > 1).then(|| field.div_ceil(ONE_IN_KEPT)));
+        let heat = timing / fields.count() as u32;
         if !self.no_timing && finalists.len() > 1 {
             // Every finalist of a heat runs at least so often, so a long program has time for few.
             program.stand.install(plain)?;
