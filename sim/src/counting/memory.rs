@@ -79,10 +79,10 @@ impl Memory {
     }
 
     /// Keeps the large caches of a run's core warm, given only the lines that the run touched.
-    pub(crate) fn keep_warm(&mut self, run: &Run, footprint: &[(Side, u64)]) {
-        if !footprint.is_empty() {
+    pub(crate) fn keep_warm(&mut self, run: &Run, lines: impl ExactSizeIterator<Item = (Side, u64)>) {
+        if lines.len() > 0 {
             self.hierarchy.switch_to(core_of(run, &self.model.counting), run.process.0);
-            footprint.iter().for_each(|&(side, address)| self.hierarchy.keep_warm(side, address));
+            lines.for_each(|(side, address)| self.hierarchy.keep_warm(side, address));
         }
     }
 

@@ -8,7 +8,7 @@ use super::{Leg, Replay, Role};
 use crate::placement::{Feed, Recorded, RunBuilder};
 
 /// Footprints are joined until they have this many lines.
-const JOINED_LINES: usize = 1 << 18;
+const JOINED_LINES: usize = 1 << 17;
 
 pub(super) struct Decoder<'a> {
     trace: &'a Trace,

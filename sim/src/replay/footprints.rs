@@ -14,8 +14,9 @@ use crate::placement::{Feed, Recorded, RunBuilder};
 use crate::windows::RecentLines;
 use crate::{Cpu, Placement, Program, Run};
 
-/// Lines that a chunk touched lately are not listed again. This many fit the host's first-level cache.
+/// Lines and blocks that a chunk touched lately are not listed again. This many fit the host's first-level cache.
 const FILTER_LINES: usize = 2048;
+const FILTER_BLOCKS: usize = 8192;
 const LINE_BITS: u32 = 6;
 /// So many chunks are read at once, by at most so many threads.
 const CHUNKS_AT_ONCE: usize = 16;
@@ -23,8 +24,27 @@ const MOST_READERS: usize = 8;
 /// With one new line in more instructions than this, leaving chunks out costs the caches next to nothing.
 const SETTLED_INSTRUCTIONS: u64 = 25_000;
 
-/// The first byte of each line that a run touches, about in order.
-pub(crate) type Footprint = Vec<(Side, u64)>;
+/// The lines that a run touches, about in order.
+pub(crate) type Footprint = Vec<Line>;
+
+/// A line of code or data. Its number has the side below it, since footprints take much of a sample's memory.
+#[derive(Clone, Copy)]
+pub(crate) struct Line(u64);
+
+impl Line {
+    fn new(side: Side, number: u64) -> Self {
+        Self(number << 1 | u64::from(side == Side::Code))
+    }
+
+    fn number(self) -> u64 {
+        self.0 >> 1
+    }
+
+    /// Its side, and its first byte.
+    pub fn place(self) -> (Side, u64) {
+        (if self.0 & 1 == 1 { Side::Code } else { Side::Data }, self.number() << LINE_BITS)
+    }
+}
 
 pub(super) struct Footprints<'a> {
     trace: &'a Trace,
@@ -126,26 +146,30 @@ impl<'a> Footprints<'a> {
     }
 
     fn note(&mut self, chunk: usize, footprint: &Footprint) {
-        let new_lines = footprint.iter().filter(|(_, address)| !self.recent.touch(address >> LINE_BITS)).count();
+        let new_lines = footprint.iter().filter(|line| !self.recent.touch(line.number())).count();
         self.is_settled = new_lines as u64 * SETTLED_INSTRUCTIONS < self.trace.chunks()[chunk].instructions;
     }
 }
 
 fn footprint(program: &Program, run: &Run) -> Footprint {
     let mut footprint = Footprint::new();
-    let mut listed_blocks = [u32::MAX; FILTER_LINES];
-    for &id in &run.blocks {
-        if std::mem::replace(&mut listed_blocks[id.index() % FILTER_LINES], id.0) != id.0 {
-            let block = program.block(id);
-            let lines = block.address >> LINE_BITS..block.end.div_ceil(1 << LINE_BITS);
-            footprint.extend(lines.map(|line| (Side::Code, line << LINE_BITS)));
-        }
-    }
     let mut listed_lines = [u64::MAX; FILTER_LINES];
-    for line in run.addresses.iter().map(|address| address >> LINE_BITS) {
-        if std::mem::replace(&mut listed_lines[line as usize % FILTER_LINES], line) != line {
-            footprint.push((Side::Data, line << LINE_BITS));
+    let mut list = |side: Side, line: u64| {
+        let listed = &mut listed_lines[line as usize % FILTER_LINES];
+        if *listed != line {
+            *listed = line;
+            footprint.push(Line::new(side, line));
+        }
+    };
+    let mut listed_blocks = [u32::MAX; FILTER_BLOCKS];
+    for &id in &run.blocks {
+        let listed = &mut listed_blocks[id.index() % FILTER_BLOCKS];
+        if *listed != id.0 {
+            *listed = id.0;
+            let block = program.block(id);
+            (block.address >> LINE_BITS..block.end.div_ceil(1 << LINE_BITS)).for_each(|line| list(Side::Code, line));
         }
     }
+    run.addresses.iter().for_each(|address| list(Side::Data, address >> LINE_BITS));
     footprint
 }

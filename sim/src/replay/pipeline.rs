@@ -158,7 +158,7 @@ fn stages(model: usize, machine: &mut Machine, detail: Detail) -> Vec<Stage<'_>>
     };
     let look_up = move |Work { run, leg, footprint, transfers, findings, .. }: &mut Work| {
         let Findings { misses, evictions, tallies: [_, tally, _], .. } = &mut findings[model];
-        memory.keep_warm(run, footprint);
+        memory.keep_warm(run, footprint.iter().map(|line| line.place()));
         if leg.role >= Role::Warming {
             memory.run_among_others(run, transfers, misses, wants_misses, tally);
             memory.evictions().clone_into(evictions);
