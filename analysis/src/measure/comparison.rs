@@ -255,13 +255,14 @@ impl Measurement {
         let is_quiet = |(_, load): &(Sample, Option<f64>)| most_load.is_some() && *load <= most_load;
         let quiet_rounds =
             |own: &Vec<_>| own.iter().zip(&runs[0]).filter(|(own, first)| is_quiet(own) && is_quiet(first)).count();
-        let compare = |keeps: &dyn Fn(&(Sample, Option<f64>)) -> bool| {
-            let kept = |own: &Vec<_>| own.iter().map(|run| keeps(run).then(|| run.0.clone())).collect();
+        let compare = |only_quiet: bool| {
+            let kept =
+                |own: &Vec<_>| own.iter().map(|run| (is_quiet(run) || !only_quiet).then(|| run.0.clone())).collect();
             Comparison::of(names, &runs.iter().map(kept).collect_vec(), plan)
         };
-        let of_all = compare(&|_| true);
+        let of_all = compare(false);
         // Quiet runs are the truer ones, but a few of them say less than many others do.
-        let of_quiet = runs.iter().all(|own| quiet_rounds(own) >= 2 * needed).then(|| compare(&is_quiet));
+        let of_quiet = runs.iter().all(|own| quiet_rounds(own) >= 2 * needed).then(|| compare(true));
         let of_quiet = of_quiet.filter(|quiet| quiet.mean_width() <= of_all.mean_width().max(plan.resolution));
         Ok(Self {
             only_quiet: of_quiet.is_some(),
