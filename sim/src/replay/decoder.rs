@@ -3,8 +3,8 @@
 use alignsim_traces::{Trace, TraceError};
 
 use super::footprints::{Footprint, Footprints};
-use super::pipeline::{Detail, Work};
-use super::{Leg, Replay, Role};
+use super::pipeline::Detail;
+use super::{Leg, Replay, Role, Work};
 use crate::placement::{Feed, Recorded, RunBuilder};
 
 /// Footprints are joined until they have this many lines.

@@ -21,7 +21,9 @@ pub(crate) enum Role {
     Skimmed,
     /// Its lines keep them warm, and observers see its blocks.
     Passed,
-    /// It trains the caches and the predictors.
+    /// It trains the predictors, for which it needs no data addresses.
+    Predicted,
+    /// It trains the caches too.
     Warming,
     /// It is timed, and what the stages find is counted.
     #[default]

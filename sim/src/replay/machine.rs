@@ -1,184 +1,21 @@
-//! The stages of one model, put together.
+//! The stages of one model, and which of them a run goes through. Every replay of a trace feeds them from here.
 
 use std::sync::Arc;
 
-use alignsim_models::{Additions, Guess, Model, Processor, ThreadRule, Uncertainty};
-use alignsim_traces::BlockId;
+use super::work::{Findings, Work};
+use super::{Cpu, Role};
+use crate::Program;
+use crate::counting::{Branches, Memory};
+use crate::timing::Core;
 
-use crate::counting::{self, BranchOutcome, Branches, Eviction, Memory, Misses};
-use crate::timing::{Core, Decoded, TimingError};
-use crate::{Counters, Error, Program, Run, Tally};
-
-/// A model, ready to replay any layout of one trace.
-#[derive(Clone)]
-pub struct Cpu<'a> {
-    model: &'a Model,
-    additions: Additions,
-    guess: Guess,
-    samples: bool,
-    /// Present in timing mode.
-    decoded: Option<Arc<Decoded>>,
-}
-
-impl<'a> Cpu<'a> {
-    /// Caches, TLBs, prefetchers and predictors alone.
-    pub fn counted(processor: &'a Processor) -> Self {
-        Self::untimed(processor.model(), *processor.additions())
-    }
-
-    /// With the front end and the core, for the instructions of `program` wherever they are placed.
-    pub fn timed(processor: &'a Processor, program: &Program) -> Result<Self, Error> {
-        Ok(Self::counted(processor).timing_for(program)?)
-    }
-
-    /// As [`counted`](Self::counted), with the [additions that go with](Additions::of) a bare model.
-    pub fn counting(model: &'a Model) -> Self {
-        Self::untimed(model, Additions::of(model))
-    }
-
-    /// As [`timed`](Self::timed), with the [additions that go with](Additions::of) a bare model.
-    pub fn timing(model: &'a Model, program: &Program) -> Result<Self, Error> {
-        Ok(Self::counting(model).timing_for(program)?)
-    }
-
-    fn untimed(model: &'a Model, additions: Additions) -> Self {
-        Self { model, additions, guess: Guess::default(), samples: false, decoded: None }
-    }
-
-    /// The same CPU in timing mode, for the instructions of another trace.
-    pub fn timing_for(&self, program: &Program) -> Result<Self, TimingError> {
-        let decoded = Decoded::with(self.model, self.additions, &program.encodings)?;
-        Ok(Self { decoded: Some(Arc::new(decoded)), ..*self })
-    }
-
-    /// The same CPU under another guess of the hashes that are not public. It shares all that was worked out.
-    pub fn guessing(&self, guess: Guess) -> Self {
-        Self { guess, ..self.clone() }
-    }
-
-    /// The same CPU without its front end and core.
-    pub fn without_timing(&self) -> Self {
-        Self { decoded: None, ..self.clone() }
-    }
-
-    /// The same CPU, which runs only a sample of a long trace for its [observers](crate::Replay::observe). They still
-    /// see every block, and the incidents of the sample are scaled up to stand for all.
-    pub fn sampling(&self) -> Self {
-        Self { samples: true, ..self.clone() }
-    }
-
-    pub(crate) fn samples(&self) -> bool {
-        self.samples
-    }
-
-    /// The same CPU with threads taken in the recorded order, and no coherence between its cores.
-    pub fn without_coherence(&self) -> Self {
-        let mut cpu = self.clone();
-        cpu.additions.core.transfer_latency = 0;
-        cpu
-    }
-
-    /// The cycles in which a line moves between its cores, if threads run side by side on them.
-    pub fn transfer_latency(&self) -> Option<u32> {
-        let latency = self.additions.core.transfer_latency;
-        (self.model.counting.threads == ThreadRule::OwnCore && latency > 0).then_some(latency)
-    }
-
-    /// Its description.
-    pub fn model(&self) -> &'a Model {
-        self.model
-    }
-
-    /// The newer keys of its description.
-    pub fn additions(&self) -> &Additions {
-        &self.additions
-    }
-
-    /// How far its estimates are from timings.
-    pub fn uncertainty(&self) -> Uncertainty {
-        self.additions.uncertainty
-    }
-
-    /// The trace's instructions as it sees them, in timing mode.
-    pub fn decoded(&self) -> Option<&Arc<Decoded>> {
-        self.decoded.as_ref()
-    }
-
-    /// Its predictors, which have seen nothing.
-    pub fn branches(&self, program: &Arc<Program>) -> Branches {
-        Branches::with(self.model, self.additions, self.guess, program)
-    }
-
-    /// Its empty caches.
-    pub fn memory(&self, program: &Arc<Program>) -> Memory {
-        Memory::with(&self.with_guessed_pages(), &self.additions.plugins, program)
-    }
-
-    /// Its idle core, in timing mode.
-    pub fn core(&self, program: &Arc<Program>) -> Option<Core> {
-        self.decoded.as_ref().map(|decoded| Core::new(self.model, decoded, program))
-    }
-
-    fn with_guessed_pages(&self) -> Model {
-        let mut model = self.model.clone();
-        model.memory.page_seed = self.guess.page_seed(model.memory.page_seed);
-        model
-    }
-
-    /// Whether it estimates cycles.
-    pub fn is_timed(&self) -> bool {
-        self.decoded.is_some()
-    }
-
-    /// Adds what the blocks always count, given how often each ran.
-    pub(crate) fn add_fixed_counts(&self, program: &Program, executions: &[u64], counters: &mut Counters) {
-        for (block, &executions) in program.blocks.iter().zip(executions).filter(|&(_, &executions)| executions > 0) {
-            counting::fixed_counts(self.model, program, block, |_, _, metric, count| {
-                counters[metric] += count * executions
-            });
-        }
-    }
-}
-
-/// Counts each of `blocks`, `weight` times, in `executions`.
-pub(crate) fn count_executions(blocks: &[BlockId], weight: u64, executions: &mut [u64]) {
-    blocks.iter().for_each(|block| executions[block.index()] += weight);
-}
-
-/// What the stages of one model found in one run.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Findings {
-    pub outcomes: Vec<BranchOutcome>,
-    pub misses: Misses,
-    /// Empty unless they are logged.
-    pub evictions: Vec<Eviction>,
-    /// One for each stage, since they run apart.
-    pub tallies: [Tally; 3],
-}
-
-impl Findings {
-    pub fn reset(&mut self, logging: bool) {
-        self.evictions.clear();
-        for tally in &mut self.tallies {
-            tally.clear();
-            tally.log = logging.then(|| tally.log.take().unwrap_or_default());
-        }
-    }
-
-    pub fn cycles(&self) -> u64 {
-        self.tallies.iter().map(|tally| tally.totals().cycles()).sum()
-    }
-
-    pub fn add_to(&self, weight: u64, counters: &mut Counters) {
-        self.tallies.iter().for_each(|tally| counters.add_times(weight, tally.totals()));
-    }
-}
+/// What one stage of one model does to a run.
+pub(super) type Stage<'a> = Box<dyn FnMut(&mut Work) + Send + 'a>;
 
 /// The state of a CPU as it runs one placed program.
 pub(crate) struct Machine {
-    pub branches: Branches,
+    branches: Branches,
     pub memory: Memory,
-    pub core: Option<Core>,
+    core: Option<Core>,
 }
 
 impl Machine {
@@ -186,13 +23,40 @@ impl Machine {
         Self { branches: cpu.branches(program), memory: cpu.memory(program), core: cpu.core(program) }
     }
 
-    /// Takes a run that has the CPU to itself through every stage.
-    pub fn run(&mut self, run: &Run, findings: &mut Findings) {
-        let Findings { outcomes, misses, tallies: [branch_tally, memory_tally, core_tally], .. } = findings;
-        self.branches.run(run, outcomes, branch_tally);
-        self.memory.run(run, self.core.is_some().then_some(&mut *misses), memory_tally);
-        if let Some(core) = &mut self.core {
-            core.run(run, outcomes, misses, core_tally);
+    /// Takes the work of one model through the stages that `role` calls for, on this thread.
+    pub fn run(&mut self, work: &mut Work, role: Role) {
+        work.leg.role = role;
+        self.stages(0, false).iter_mut().for_each(|stage| stage(work));
+    }
+
+    /// Its stages in order, which fill in the findings at index `model`. Misses are listed for a core, or if it
+    /// `keeps_misses`.
+    pub(super) fn stages(&mut self, model: usize, keeps_misses: bool) -> Vec<Stage<'_>> {
+        let Self { branches, memory, core } = self;
+        let wants_misses = core.is_some() || keeps_misses;
+        let predict = move |Work { run, leg, findings, .. }: &mut Work| {
+            let Findings { outcomes, tallies: [tally, ..], .. } = &mut findings[model];
+            if leg.role >= Role::Predicted {
+                branches.run(run, outcomes, tally);
+            }
+        };
+        let look_up = move |Work { run, leg, footprint, transfers, findings, .. }: &mut Work| {
+            let Findings { misses, evictions, tallies: [_, tally, _], .. } = &mut findings[model];
+            memory.keep_warm(run, footprint.iter().map(|line| line.place()));
+            if leg.role >= Role::Warming {
+                memory.run_among_others(run, transfers, misses, wants_misses, tally);
+                memory.evictions().clone_into(evictions);
+            }
+        };
+        let mut stages: Vec<Stage> = vec![Box::new(predict), Box::new(look_up)];
+        if let Some(core) = core {
+            stages.push(Box::new(move |Work { run, leg, transfers, findings, .. }: &mut Work| {
+                let Findings { outcomes, misses, tallies: [.., tally], .. } = &mut findings[model];
+                if leg.role == Role::Counted {
+                    core.run_among_others(run, outcomes, misses, transfers, tally);
+                }
+            }));
         }
+        stages
     }
 }

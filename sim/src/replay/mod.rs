@@ -1,5 +1,6 @@
 //! Replaying a whole trace under one placement, on one or more models.
 
+mod cpu;
 mod decoder;
 mod footprints;
 mod itinerary;
@@ -13,17 +14,18 @@ mod tour;
 mod tracker;
 mod units;
 mod walker;
+mod work;
 
 use std::slice;
 
 use alignsim_traces::{ThreadId, Trace};
 use itertools::Itertools;
 
+pub use self::cpu::Cpu;
+pub(crate) use self::cpu::count_executions;
 pub(crate) use self::itinerary::{Interest, Leg, Role, all_counted, itinerary};
-pub use self::machine::Cpu;
-pub(crate) use self::machine::{Machine, count_executions};
+pub(crate) use self::machine::Machine;
 use self::pipeline::Detail;
-pub(crate) use self::pipeline::Work;
 use self::sample::{Factors, Sample};
 pub use self::sample::{SampleSize, Sampled};
 pub use self::scope::Scope;
@@ -31,6 +33,7 @@ pub(crate) use self::threads::tenure;
 pub use self::tour::{Sight, Tour, Visit};
 pub(crate) use self::walker::Walker;
 pub use self::walker::{Execution, Observer};
+pub(crate) use self::work::Work;
 use crate::tally::Magnifier;
 use crate::{Counters, Error, Ledger, Placement};
 

@@ -2,62 +2,17 @@
 
 use std::thread;
 
-use alignsim_traces::TraceError;
 use crossbeam_channel::{Receiver, unbounded};
 use rayon::prelude::*;
 
 use super::decoder::Decoder;
-use super::footprints::Footprint;
-use super::machine::{Findings, Machine};
+use super::machine::{Machine, Stage};
 use super::threads::Scheduler;
-use super::{Leg, Replay, Role};
-use crate::counting::Transfer;
-use crate::placement::{Recorded, RunBuilder};
-use crate::{Error, Run};
+use super::{Leg, Replay, Work};
+use crate::Error;
 
 /// Enough to keep every stage busy, and few enough that they stay in the host's last-level cache.
 const CHUNKS_IN_FLIGHT: usize = 5;
-
-/// A run on its way through the stages.
-#[derive(Default)]
-pub(crate) struct Work {
-    pub run: Run,
-    /// The run's addresses before data was moved; empty if it was not, or if nothing is logged.
-    pub recorded_addresses: Vec<u64>,
-    /// One for each model.
-    pub findings: Vec<Findings>,
-    /// The chunk that it is, or is a part of.
-    pub leg: Leg,
-    /// The lines of the chunks that the caches hear nothing else of: those just before it, or its own.
-    pub footprint: Footprint,
-    /// The accesses whose lines another core had.
-    pub transfers: Vec<Transfer>,
-    /// How many chunks end with it: none for an early part of one, and more if it bears the footprints of others.
-    pub ended_chunks: u64,
-}
-
-impl Work {
-    pub fn new(models: usize) -> Self {
-        Self { findings: vec![Findings::default(); models], ..Self::default() }
-    }
-
-    /// Whether its incidents are kept.
-    pub fn is_logged(&self) -> bool {
-        self.findings.iter().all(|findings| findings.tallies[0].is_logging())
-    }
-
-    /// Gets ready to replay `recorded`. Incidents are kept only if `logging`.
-    pub fn load(&mut self, builder: &mut RunBuilder, recorded: &Recorded, logging: bool) -> Result<(), TraceError> {
-        builder.build_unmoved(recorded, &mut self.run)?;
-        self.recorded_addresses.clear();
-        if logging && builder.moves_data() {
-            self.recorded_addresses.extend(&self.run.addresses);
-        }
-        builder.move_data(recorded, &mut self.run);
-        self.findings.iter_mut().for_each(|findings| findings.reset(logging));
-        Ok(())
-    }
-}
 
 /// How much a replay keeps of what its stages find.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -107,8 +62,9 @@ pub(super) fn run(
         machines.iter_mut().for_each(|machine| machine.memory.log_evictions());
     }
 
+    let keeps_misses = detail == Detail::Misses;
     let mut stages: Vec<Stage> =
-        machines.iter_mut().enumerate().flat_map(|(model, machine)| stages(model, machine, detail)).collect();
+        machines.iter_mut().enumerate().flat_map(|(model, machine)| machine.stages(model, keeps_misses)).collect();
 
     // A caller that is itself one of many parallel jobs has the cores busy already.
     if rayon::current_num_threads() == 1 || rayon::current_thread_index().is_some() {
@@ -142,38 +98,6 @@ pub(super) fn run(
         drop(recycle);
         decoder.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
-}
-
-/// What one stage of one model does to a run.
-type Stage<'a> = Box<dyn FnMut(&mut Work) + Send + 'a>;
-
-fn stages(model: usize, machine: &mut Machine, detail: Detail) -> Vec<Stage<'_>> {
-    let Machine { branches, memory, core } = machine;
-    let wants_misses = core.is_some() || detail == Detail::Misses;
-    let predict = move |Work { run, leg, findings, .. }: &mut Work| {
-        let Findings { outcomes, tallies: [tally, ..], .. } = &mut findings[model];
-        if leg.role >= Role::Warming {
-            branches.run(run, outcomes, tally);
-        }
-    };
-    let look_up = move |Work { run, leg, footprint, transfers, findings, .. }: &mut Work| {
-        let Findings { misses, evictions, tallies: [_, tally, _], .. } = &mut findings[model];
-        memory.keep_warm(run, footprint.iter().map(|line| line.place()));
-        if leg.role >= Role::Warming {
-            memory.run_among_others(run, transfers, misses, wants_misses, tally);
-            memory.evictions().clone_into(evictions);
-        }
-    };
-    let mut stages: Vec<Stage> = vec![Box::new(predict), Box::new(look_up)];
-    if let Some(core) = core {
-        stages.push(Box::new(move |Work { run, leg, transfers, findings, .. }: &mut Work| {
-            let Findings { outcomes, misses, tallies: [.., tally], .. } = &mut findings[model];
-            if leg.role == Role::Counted {
-                core.run_among_others(run, outcomes, misses, transfers, tally);
-            }
-        }));
-    }
-    stages
 }
 
 /// Starts a thread for a stage, and gives what comes out of it.

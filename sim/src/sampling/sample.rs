@@ -7,7 +7,7 @@ use alignsim_traces::{Event, ProcessId};
 
 use super::checkpoint::Checkpoint;
 use crate::placement::{Recorded, RunBuilder};
-use crate::replay::{Machine, Work, count_executions};
+use crate::replay::{Machine, Role, Work, count_executions};
 use crate::{Counters, Error, Replay};
 
 pub(super) struct Window {
@@ -68,8 +68,8 @@ impl Sample {
             warming.load(&mut builder, &window.warming, false)?;
             measured.load(&mut builder, &window.measured, logging)?;
             window.checkpoint.restore(&mut machine.memory, program, [&warming.run, &measured.run]);
-            machine.run(&warming.run, &mut warming.findings[0]);
-            machine.run(&measured.run, &mut measured.findings[0]);
+            machine.run(&mut warming, Role::Counted);
+            machine.run(&mut measured, Role::Counted);
             finish(&measured);
         }
         Ok(())

@@ -5,7 +5,7 @@ use alignsim_traces::{Event, Mark};
 use super::window::{Cut, Phase};
 use super::{Survey, Window};
 use crate::placement::{Feed, Recorded, RunBuilder};
-use crate::replay::{Machine, Work};
+use crate::replay::{Machine, Role, Work};
 use crate::timing::Cause;
 use crate::{Cpu, Error, Origin, Placement, Site, Tally};
 
@@ -82,26 +82,25 @@ impl Player<'_> {
             let earlier = self.survey.heap.events.iter().take_while(|(position, ..)| *position < cut.data_start);
             earlier.for_each(|(_, process, event)| builder.follow_heap(*process, event));
         }
-        let unheard = &mut Tally::default();
         for primer in &cut.primers {
             builder.build(primer, &mut self.work.run)?;
-            self.machine.memory.run(&self.work.run, None, unheard);
+            self.machine.memory.run(&self.work.run, None, &mut Tally::default());
         }
         for (phase, piece) in &cut.pieces {
             let Self { machine, work, .. } = self;
             match phase {
                 Phase::Predictors => {
                     builder.build_code(piece, &mut work.run);
-                    machine.branches.run(&work.run, &mut work.findings[0].outcomes, unheard);
+                    work.findings[0].reset(false);
+                    machine.run(work, Role::Predicted);
                 }
                 Phase::Caches => {
-                    builder.build(piece, &mut work.run)?;
-                    machine.branches.run(&work.run, &mut work.findings[0].outcomes, unheard);
-                    machine.memory.run(&work.run, None, unheard);
+                    work.load(&mut builder, piece, false)?;
+                    machine.run(work, Role::Warming);
                 }
                 Phase::Core => {
                     work.load(&mut builder, piece, false)?;
-                    machine.run(&work.run, &mut work.findings[0]);
+                    machine.run(work, Role::Counted);
                 }
                 Phase::Measured => self.measure(&mut builder, piece, report)?,
             }
@@ -118,7 +117,7 @@ impl Player<'_> {
         let Self { machine, work, .. } = self;
         builder.build(piece, &mut work.run)?;
         work.findings[0].reset(true);
-        machine.run(&work.run, &mut work.findings[0]);
+        machine.run(work, Role::Counted);
 
         let mut marks = work.run.events.iter().filter(|placed| matches!(placed.event, Event::Mark(_))).peekable();
         let mut counts = true;
