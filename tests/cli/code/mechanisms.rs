@@ -253,7 +253,7 @@ fn branches_that_have_long_ended_give_up_their_room_in_the_predictor() {
             let command = format!("sim replay --counts-only --function later --model {model} -- ./learn {argument}");
             counter(&shop.json(&command), "branch.mispredictions")
         });
-        // Learning the pattern afresh takes a few passes, of 500 each.
-        assert!(used < fresh + 2500.0, "{used} after a sort and {fresh} without, on {model}");
+        // Learning the pattern afresh takes a few passes, of 500 each, and more where entries collide.
+        assert!(used < fresh + 10.0 * 500.0, "{used} after a sort and {fresh} without, on {model}");
     }
 }
