@@ -1,6 +1,6 @@
 //! CPUID as the program sees it.
 
-use std::arch::x86_64::__cpuid_count;
+use raw_cpuid::cpuid;
 
 use crate::CpuLevel::{self, V1, V2, V3, V4};
 use crate::error::{Error, Result};
@@ -51,7 +51,7 @@ const FEATURES: [Feature; 32] = [
 
 /// `eax`, `ebx`, `ecx` and `edx` of this CPU, without any feature that `level` lacks.
 pub fn masked_cpuid(leaf: u32, subleaf: u32, level: Option<CpuLevel>) -> [u32; 4] {
-    let host = __cpuid_count(leaf, subleaf);
+    let host = cpuid!(leaf, subleaf);
     let mut words = [host.eax, host.ebx, host.ecx, host.edx];
     let Some(level) = level else { return words };
     let feature_words = match (leaf, subleaf) {

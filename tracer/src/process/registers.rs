@@ -1,10 +1,10 @@
 //! A stopped thread's registers.
 
-use std::arch::x86_64::__cpuid_count;
 use std::ops::{Deref, DerefMut};
 
 use iced_x86::Register;
 use libc::user_regs_struct;
+use raw_cpuid::cpuid;
 
 #[derive(Clone, Copy)]
 pub struct Registers(pub user_regs_struct);
@@ -99,6 +99,6 @@ impl VectorRegisters {
     }
 
     fn part(&self, component: u32, index: usize, size: usize) -> &[u8] {
-        &self.0[__cpuid_count(0xd, component).ebx as usize + index * size..][..size]
+        &self.0[cpuid!(0xd, component).ebx as usize + index * size..][..size]
     }
 }
