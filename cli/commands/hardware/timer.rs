@@ -1,5 +1,7 @@
 //! Times variants of a program against each other, on a core that others may share.
 
+use std::cell::Cell;
+
 use alignsim_analysis::measure::{Measurement, Plan, Sample};
 use alignsim_tracer::native::{Launch, Sibling, Usage};
 use anyhow::Result;
@@ -8,8 +10,10 @@ use crate::output::Progress;
 
 /// A program that takes more processor time than this for each second uses several cores.
 const ONE_CORE: f64 = 1.05;
-/// A program that stays in its place gets fresh pages after so many runs.
-const RUNS_BETWEEN_RELOADS: usize = 16;
+/// A program that stays in its place gets fresh pages about this often in a measurement.
+const RELOADS: usize = 64;
+/// The same while it warms up, in runs.
+const WARM_UPS_BETWEEN_RELOADS: usize = 16;
 
 /// What to time. A run of a variant is all its launches in turn.
 pub struct Race<'a> {
@@ -27,10 +31,11 @@ impl Race<'_> {
         let mut is_serial = true;
         let mut sibling = None;
         let mut runs = vec![0_usize; self.names.len()];
+        let runs_between_reloads = Cell::new(WARM_UPS_BETWEEN_RELOADS);
         let run = |index: usize| {
             match self.install {
                 Some(install) => install(index)?,
-                None if runs[index].is_multiple_of(RUNS_BETWEEN_RELOADS) => {
+                None if runs[index].is_multiple_of(runs_between_reloads.get()) => {
                     (self.launches)(index).iter().for_each(Launch::reload);
                 }
                 None => {}
@@ -44,7 +49,10 @@ impl Race<'_> {
             }
             Ok((sample, load))
         };
-        Measurement::take(self.names, plan, run, |done, rounds| progress.set(done, rounds))
+        Measurement::take(self.names, plan, run, |done, rounds| {
+            runs_between_reloads.set((rounds as usize).div_ceil(RELOADS));
+            progress.set(done, rounds);
+        })
     }
 
     fn sample(&self, index: usize, sibling: Option<&Sibling>) -> Result<(Sample, Option<f64>)> {

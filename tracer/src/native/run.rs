@@ -2,9 +2,11 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use memmap2::MmapOptions;
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::sys::personality::{self, Persona};
 use nix::sys::resource::{UsageWho, getrusage};
@@ -48,17 +50,8 @@ impl Launch {
     /// Has the kernel read the program's file afresh, into other physical pages. Where those lie, and how they were
     /// filled, can make one of two equal files a few percent slower for as long as they stay cached.
     pub fn reload(&self) {
-        let reload = |path| {
-            let mut file = File::open(path)?;
-            if file.metadata()?.len() <= MOST_RELOADED_BYTES {
-                file.sync_data()?;
-                posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
-                io::copy(&mut file, &mut io::sink())?;
-            }
-            io::Result::Ok(())
-        };
         // A file that cannot be read keeps its pages, and its run says whether it can be started.
-        let _ = crate::find_program(&self.command[0]).map(reload);
+        let _ = crate::find_program(&self.command[0]).map(|path| read_afresh(&path));
     }
 
     fn command(&self) -> Result<Command, RunError> {
@@ -70,6 +63,22 @@ impl Launch {
         command.args(&self.command[1..]).envs(self.variables.iter().cloned()).stdin(input).stdout(Stdio::null());
         Ok(command)
     }
+}
+
+/// The kernel hands out first the pages that were freed last, so a file that is only dropped and read gets its old ones
+/// back. Here the buffer takes those.
+fn read_afresh(path: &Path) -> io::Result<()> {
+    let mut file = File::open(path)?;
+    let length = file.metadata()?.len();
+    if length > MOST_RELOADED_BYTES {
+        return Ok(());
+    }
+    file.sync_data()?;
+    // Without readahead the file gets single pages, which are of the kind that a buffer takes.
+    posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_RANDOM)?;
+    posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
+    let mut buffer = MmapOptions::new().len(length as usize).populate().map_anon()?;
+    file.read_exact(&mut buffer)
 }
 
 fn time_of_children() -> io::Result<Duration> {
