@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times `sim profile` beside Callgrind on a program that does little but call. Needs a release build, gcc and valgrind."""
+"""Times `sim profile` beside Callgrind on code that does little but call. Needs a release build, gcc and valgrind."""
 
 import argparse
 import os
