@@ -210,14 +210,14 @@ impl Workshop<'_> {
         })
     }
 
-    /// A trace has only the functions that ran, but a compiler's flag pads the executable's others alike.
+    /// A trace has only the functions that ran, in scope or not, but a compiler's flag pads the executable's others alike.
     fn code_for_each_byte_run(&self) -> f64 {
         let Side { trace, build, .. } = self.new;
         let functions = build.executable.into_iter().flat_map(|module| trace.symbols().functions_in(module));
-        let sizes = functions
-            .map(|(id, function)| (build.functions.contains_key(&id), function.range.end - function.range.start));
-        let bytes = sizes.into_grouping_map().sum();
-        bytes.values().sum::<u64>() as f64 / bytes.get(&true).copied().unwrap_or(0).max(1) as f64
+        let all: u64 = functions.map(|(_, function)| function.range.end - function.range.start).sum();
+        let recorded = trace.code().iter().filter(|code| Some(code.module) == build.executable);
+        let run: usize = recorded.flat_map(|code| &code.functions).map(|function| function.bytes.len()).sum();
+        (all as f64 / run.max(1) as f64).max(1.0)
     }
 
     /// `layout` after the first function of the module has been pushed along, and the edited one has grown at its start.

@@ -193,6 +193,19 @@ fn the_demo_shows_an_empty_call_speeding_a_loop_up_in_every_rendering() {
 }
 
 #[test]
+fn a_flag_costs_as_many_bytes_whichever_function_is_compared() {
+    let workshop = demo();
+    let [whole, one] = ["", "--function checksum"].map(|scope| {
+        let result = workshop.json(&format!("sim explain plain.bin probed.bin --model zen4 --layouts 4 {scope}"));
+        assert_contains(result["fixes"][0]["action"].as_str().unwrap(), "Align loops");
+        result["fixes"][0]["bytes"].as_i64().unwrap()
+    });
+    assert_eq!(whole, one);
+    // The program has three loops.
+    assert!((1..3 * 64).contains(&whole), "{whole}");
+}
+
+#[test]
 fn listings_pair_each_instruction_with_its_counterpart() {
     let result = explain(&pair(PUSHED, &format!("{FREESTANDING} -DROUNDS=10"), "-DPUSH=0", "-DPUSH=56"), "zen4");
     let texts = |side: usize| {
